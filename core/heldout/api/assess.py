@@ -9,7 +9,7 @@ from heldout.api.fit import prepare_jobs
 from heldout.api.output import ReportBuilder, describe_lost_rows
 from heldout.data.cohort import adapt_roles
 from heldout.data.roles import RoleKeywords, to_names
-from heldout.data.table import Table, read_table
+from heldout.data.table import Table
 from heldout.errors import SettingsError
 from heldout.evaluation.evaluation import Evaluation
 from heldout.evaluation.evaluator import Evaluator
@@ -85,7 +85,8 @@ def assess(
             f"assess() takes the result of heldout.fit(); got {type(fit).__name__}. For a model "
             "fitted elsewhere, see heldout.fixed_rule() and heldout.evaluate()."
         )
-    context, frame = RunContext.create(seed, n_jobs), read_table(data, next(iter(fit.fitted)))
+    context = RunContext.create(seed, n_jobs)
+    frame = fit._read_table(data, next(iter(fit.fitted)))
     allowed = {"fit": allow_in_sample, "calibrate": allow_calibration_reuse}
     builder, labels = ReportBuilder(list(fit.failures)), dict[str, None]()
     for fitted in fit.fitted.values():

@@ -7,7 +7,8 @@ from typing import Any, Self
 import attrs
 
 from heldout.api.output import create_context
-from heldout.api.study import run_studies, run_study
+from heldout.api.study import run_study
+from heldout.api.study_set import run_studies
 from heldout.data.cells import Label
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import ColumnNames, Table, read_table

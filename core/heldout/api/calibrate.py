@@ -13,7 +13,7 @@ from heldout.data.cohort import Cohort, adapt_roles
 from heldout.data.features import Column, read_column
 from heldout.data.labels import Label
 from heldout.data.sample import Sample
-from heldout.data.table import ColumnNames, Table, get_column, read_table
+from heldout.data.table import ColumnNames, Table, get_column
 from heldout.errors import DataError, SettingsError
 from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
@@ -58,7 +58,7 @@ def calibrate(
         DataError: If a group's rows do not determine a correction.
         SettingsError: If `method` does not suit the outcome.
     """
-    frame, calibrated = read_table(data, next(iter(fit.fitted))), {}
+    frame, calibrated = fit._read_table(data, next(iter(fit.fitted))), {}
     for name, original in fit.fitted.items():
         outcome = original.schema.outcome
         if method not in outcome.calibration_methods:

@@ -1,8 +1,6 @@
 """The stages of a study of one outcome: every setting is validated, and then all is fitted."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
@@ -10,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from heldout.api.final_fits import FinalFits
-from heldout.api.output import build_result, create_context, describe_lost_rows, score_learners
+from heldout.api.output import build_result, describe_lost_rows, score_learners
 from heldout.arrays import Index
 from heldout.data.cohort import Cohort, read_cohort
 from heldout.data.roles import Roles, to_names
-from heldout.data.table import Table, get_column, has_column, read_table
+from heldout.data.table import Table, has_column, read_table
 from heldout.data.validation import check_training_sample
 from heldout.effects.outcome_regression import OutcomeRegression
-from heldout.errors import HeldoutError, format_count
+from heldout.errors import format_count
 from heldout.evaluation.characteristics import build_characteristics_table, find_excluded_rows
 from heldout.evaluation.evaluation import Evaluation
 from heldout.evaluation.evaluator import Evaluator
@@ -28,7 +26,6 @@ from heldout.plugins.descriptions import describe_plugin
 from heldout.plugins.learner import Learner
 from heldout.plugins.resolution import LabelledPlugin, resolve, resolve_all
 from heldout.results.result import Result
-from heldout.results.result_set import ResultSet, name_subdirectory
 from heldout.training.copies import group_copies
 from heldout.training.held_out import predict_held_out
 from heldout.training.trained import describe_uncertainty
@@ -36,34 +33,6 @@ from heldout.training.validation_plan import ValidationPlan
 
 if TYPE_CHECKING:
     from heldout.api.assessment import Assessment
-
-
-def run_studies(
-    studies: Sequence[Assessment],
-    frame: pd.DataFrame,
-    test: Table | None,
-    n_jobs: int,
-    out: str | os.PathLike[str] | None,
-) -> ResultSet:
-    """Run a study of each outcome. One that fails is listed, unless all fail."""
-    names = [str(study.outcome) for study in studies]
-    for name in names:
-        get_column(frame, name)
-    test = None if test is None else read_table(test, names[0])
-    results, failures = {}, list[Failure]()
-    for name, study in zip(names, studies, strict=True):
-        directory = None if out is None else Path(out) / name_subdirectory(name)
-        context = create_context(study.seed, n_jobs, directory)
-        try:
-            results[name] = run_study(study, frame, test, context)
-        except HeldoutError as error:
-            if len(failures) == len(studies) - 1:
-                raise
-            failures.append(Failure("outcome", name, "its study", str(error)))
-    result_set = ResultSet._from_results(results, report_failures(failures))
-    if out is not None:
-        result_set._save_summary(out)
-    return result_set
 
 
 def run_study(

@@ -36,6 +36,7 @@ class RoleKeywords(TypedDict, total=False):
     imputer: Any
     categorical: str | Sequence[str] | None
     id: str | None
+    ids_restart: bool
     weights: str | None
     cluster: str | None
     strata: str | None
@@ -61,6 +62,8 @@ class Roles:
             scikit-learn transformer. By default such rows are excluded.
         categorical: Columns that are factors although they hold numbers.
         id: The column that identifies a person, whose rows are split and resampled together.
+        ids_restart: Whether a second table numbers its people anew. By default, an `id` that two
+            tables share is the same person.
         weights: The column of sampling weights, on any scale.
         cluster: The column of groups that were sampled together, nested in `strata`.
         strata: The column of strata within which rows or clusters were sampled.
@@ -77,6 +80,7 @@ class Roles:
     imputer: Any = None
     categorical: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     id: str | None = None
+    ids_restart: bool = False
     weights: str | None = None
     cluster: str | None = None
     strata: str | None = None

@@ -128,6 +128,14 @@ class Learner(Plugin):
             The fitted model.
         """
 
+    def list_factors(self) -> Sequence[str]:
+        """List the columns that the learner's options declare to be factors, as `C(stage)` does.
+
+        Returns:
+            Column names, which are then read as those in `categorical` are. By default, none.
+        """
+        return ()
+
     def uses(self, sample: Sample) -> Sequence[str]:
         """List the predictors that the learner's models can depend on. Called before any fit.
 

@@ -67,7 +67,7 @@ class Fit:
             DataError: If a predictor's column is absent, or holds a level that is new to the fit.
         """
         check_uncertainty(uncertainty)
-        frame = read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
         with allow_threads(resolve_worker_count(self.n_jobs)):
             predictions = {
                 name: OutcomeModel.predict(
@@ -105,7 +105,7 @@ class Fit:
         """
         check_uncertainty(uncertainty)
         probabilities = parse_quantiles(quantiles)
-        frame = read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
         tables = [
             build_prediction_table(
                 *fitted.average_over(frame, to_names(average_over)), probabilities, uncertainty
@@ -143,6 +143,10 @@ class Fit:
     def equations(self) -> dict[str, str]:
         """The full prediction equation of each outcome whose model has coefficients."""
         return format_equations(self, abbreviate=False)
+
+    def _read_table(self, data: Table, required_column: str) -> pd.DataFrame:
+        """Read new rows for this fit."""
+        return read_table(data, required_column)
 
     def _as_learner(self) -> type[Learner]:
         models = list(self.fitted.values())
