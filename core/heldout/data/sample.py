@@ -81,8 +81,8 @@ class Sample:
 
     @property
     def independent(self) -> bool:
-        """Whether the rows have neither sampling weights nor clusters."""
-        return self.weights is None and self.cluster is None
+        """Whether the rows have no sampling weights, clusters or strata."""
+        return self.weights is None and self.cluster is None and self.strata is None
 
     def sandwich(self, inverse: Array, columns: Array, residuals: Array) -> Array:
         """Estimate the covariance of regression coefficients under the sampling design.

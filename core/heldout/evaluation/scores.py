@@ -115,7 +115,7 @@ class Score:
         if type(plugin).influence is Metric.influence or not np.isfinite(self.estimate):
             return None
         if not self.repeats[0].independent:
-            self.note = join_notes(self.note, "no analytic se under weights or clusters")
+            self.note = join_notes(self.note, "no analytic se under weights, clusters or strata")
             return None
         return self._average_row_values(plugin.influence)
 

@@ -109,9 +109,10 @@ class Scored(Memoized):
 
     @property
     def independent(self) -> bool:
-        """Whether the rows have neither sampling weights nor clusters nor censoring weights."""
+        """Whether the rows have no sampling weights, clusters, strata or censoring weights."""
         is_censored = self.follow_up is not None and self.follow_up.is_censored.any()
-        return self.weights.sampling is None and self.design.cluster is None and not is_censored
+        is_simple = self.design.cluster is None and len(self.design.sizes) <= 1
+        return self.weights.sampling is None and is_simple and not is_censored
 
     @cached_property
     def z(self) -> Array:
