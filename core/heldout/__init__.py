@@ -23,6 +23,7 @@ from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.distributions.shash import Shash
 from heldout.errors import (
     DataError,
+    DataWarning,
     HeldoutError,
     PluginError,
     PluginWarning,
@@ -65,6 +66,7 @@ __all__ = [
     "Column",
     "Continuous",
     "DataError",
+    "DataWarning",
     "Discrete",
     "Distribution",
     "Draw",

@@ -28,6 +28,10 @@ class PluginWarning(UserWarning):
     """A plugin failed, and the run continued without it."""
 
 
+class DataWarning(UserWarning):
+    """Many rows were excluded, so a fit may not describe the table that it was given."""
+
+
 def format_suggestion(word: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the closest of the `known` words, or "" if none is close."""
     by_lower_case = {name.casefold().strip(): name for name in known}

@@ -81,6 +81,9 @@ class FinalFits:
             record.merge(estimate_optimism(models, *self.optimism, self.uncertainty))
             record.settings["optimism_resampler"] = describe_plugin(self.optimism[1].resampler)
         name = self.cohort.sample.outcome.name
-        fits = {label: Fit({name: model}, (), False) for label, model in models.items()}
+        fits = {
+            label: Fit({name: model}, (), False, uncertainty=self.uncertainty)
+            for label, model in models.items()
+        }
         record.tables |= build_coefficient_tables(fits)
         return fits

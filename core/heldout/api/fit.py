@@ -1,15 +1,20 @@
 """`fit`: one learner, fitted to one outcome or to each of several."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Unpack
 
+import attrs
+
+from heldout.api.output import MAX_LOST_PROPORTION
 from heldout.data.cohort import Cohort, read_cohort, read_features
+from heldout.data.features import Features
 from heldout.data.roles import RoleKeywords, Roles, to_names
 from heldout.data.sample import Sample
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.data.validation import check_training_sample
-from heldout.errors import HeldoutError, SettingsError
+from heldout.errors import DataWarning, HeldoutError, SettingsError
 from heldout.execution.context import RunContext
 from heldout.execution.tasks import Task
 from heldout.execution.workers import run_in_processes_if_slow
@@ -52,7 +57,8 @@ def fit(
         **roles: `predictors` and the other column roles of `Assessment`.
 
     Returns:
-        The fit.
+        The fit. Printing it counts the rows that were excluded. If missing values exclude over 5%
+        of the rows, there is also a `DataWarning`.
 
     Raises:
         DataError: If the table cannot be used.
@@ -71,6 +77,7 @@ def fit(
     fitted, fit_failures = fit_models(jobs, context)
     failures += fit_failures
     report_failures(failures, fatal=not fitted)
+    _warn_of_exclusions(fitted)
     return Fit(
         fitted, tuple(failures), has_outcome_list=not isinstance(outcome, str), n_jobs=int(n_jobs)
     )
@@ -109,12 +116,16 @@ def prepare_jobs(
     all_roles = [Roles(outcome=name, **keywords)._resolve_names(column_names) for name in names]
     for name in names:
         get_column(frame, name)
-    features, jobs, failures = read_features(frame, all_roles[0]), {}, list[Failure]()
+    jobs, failures, features = {}, list[Failure](), dict[tuple[str, ...], Features]()
     for roles in all_roles:
         try:
-            cohort = read_cohort(frame, roles, detect_outcome(frame, roles), features)
+            outcome_type = detect_outcome(frame, roles)
+            resolved = resolve("learner", learner, outcome_type)
+            roles = add_declared_factors(roles, [resolved])
+            if roles.categorical not in features:
+                features[roles.categorical] = read_features(frame, roles)
+            cohort = read_cohort(frame, roles, outcome_type, features[roles.categorical])
             check_training_sample(cohort.sample)
-            resolved = resolve("learner", learner, cohort.sample.outcome)
             check_learner(resolved, cohort.sample)
             jobs[roles.outcome] = TrainingJob(resolved, cohort)
         except HeldoutError as error:
@@ -122,6 +133,27 @@ def prepare_jobs(
                 raise
             failures.append(Failure("outcome", roles.outcome, "reading", str(error)))
     return jobs, failures
+
+
+def add_declared_factors[R: Roles](roles: R, learners: Sequence[LabelledPlugin[Learner]]) -> R:
+    """Return `roles` with the predictors that a learner declares as factors in `categorical`."""
+    declared = {name for learner in learners for name in learner.plugin.list_factors()}
+    factors = [name for name in roles.predictors if name in declared]
+    return attrs.evolve(roles, categorical=dict.fromkeys([*roles.categorical, *factors]))
+
+
+def _warn_of_exclusions(models: Mapping[str, OutcomeModel]) -> None:
+    """Warn once, of the outcome that lost the most rows to missing values."""
+    lost = {
+        name: sum(n for reason, n in model.excluded_counts.items() if reason != "zero weight")
+        for name, model in models.items()
+    }
+    name = max(lost, key=lost.__getitem__)
+    if lost[name] > MAX_LOST_PROPORTION * (lost[name] + models[name].row_count):
+        text = f"The model of {name!r} was {models[name].describe_rows()}."
+        if "missing predictor" in models[name].excluded_counts:
+            text += " An `imputer` keeps the rows with a missing predictor."
+        warnings.warn(text, DataWarning, stacklevel=3)
 
 
 def _train(learner: Learner, sample: Sample, seed: int) -> Trained:

@@ -27,6 +27,7 @@ from heldout.results.result import RESULT_FILE_NAMES, Result
 from heldout.results.storage.directory import check_writable
 from heldout.training.fit import Fit
 
+MAX_LOST_PROPORTION = 0.05
 _RECORDED_PACKAGES = (
     *("heldout", "numpy", "scipy", "pandas", "scikit-learn", "numba", "formulaic"),
     *("xgboost", "torch"),
@@ -44,7 +45,7 @@ def create_context(seed: int, n_jobs: int, out: str | os.PathLike[str] | None) -
 def describe_lost_rows(cohort: Cohort) -> list[Note]:
     """Return a note if missing predictors excluded over 5% of the rows with an outcome."""
     lost = sum(stage.rows for stage in cohort.flow if stage.stage == "missing predictor")
-    if (proportion := lost / (lost + len(cohort.sample))) <= 0.05:
+    if (proportion := lost / (lost + len(cohort.sample))) <= MAX_LOST_PROPORTION:
         return []
     text = (
         f"{format_count(lost)} ({proportion:.0%}) were excluded for a missing predictor, so "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.api.final_fits import FinalFits
+from heldout.api.fit import add_declared_factors
 from heldout.api.output import build_result, describe_lost_rows, score_learners
 from heldout.arrays import Index
 from heldout.data.cohort import Cohort, read_cohort
@@ -27,7 +28,9 @@ from heldout.plugins.learner import Learner
 from heldout.plugins.resolution import LabelledPlugin, resolve, resolve_all
 from heldout.results.result import Result
 from heldout.training.copies import group_copies
+from heldout.training.fit_learner import find_fitted_models
 from heldout.training.held_out import predict_held_out
+from heldout.training.missing_codes import apply_missing_codes
 from heldout.training.trained import describe_uncertainty
 from heldout.training.validation_plan import ValidationPlan
 
@@ -39,6 +42,11 @@ def run_study(
     study: Assessment, frame: pd.DataFrame, test: Table | None, context: RunContext
 ) -> Result:
     """Run a study whose column names are resolved."""
+    learners = resolve_all("learner", study.learners, detect_outcome(frame, study))
+    study = add_declared_factors(study, learners)
+    codes = [m.missing_codes for learner in learners for m in find_fitted_models(learner.plugin)]
+    frame = apply_missing_codes(frame, codes)
+    test = None if test is None else apply_missing_codes(read_table(test, study.outcome), codes)
     # Without an imputer, performance and effects use the same complete rows.
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
@@ -46,7 +54,6 @@ def run_study(
     check_training_sample(cohort.sample)
     training = cohort.select(study.predictors)
     plan = _plan_validation(study, training, test)
-    learners = resolve_all("learner", study.learners, cohort.sample.outcome)
     guard_notes = plan.check_learners(learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
@@ -113,9 +120,11 @@ def _build_roles(study: Assessment, predictors: Sequence[str]) -> Roles:
     return Roles(**roles)
 
 
-def _plan_validation(study: Assessment, cohort: Cohort, test: Table | None) -> ValidationPlan:
+def _plan_validation(
+    study: Assessment, cohort: Cohort, test: pd.DataFrame | None
+) -> ValidationPlan:
     if test is not None:
-        return ValidationPlan.from_test_table(cohort, read_table(test, cohort.roles.outcome))
+        return ValidationPlan.from_test_table(cohort, test)
     default = "heldout:holdout" if study.cluster is None else "heldout:kfold"
     splitter = resolve("splitter", study.splitter or default, cohort.sample.outcome)
     return ValidationPlan.from_splitter(cohort, splitter, study.seed)

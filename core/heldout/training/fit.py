@@ -17,12 +17,11 @@ from heldout.state import savable
 from heldout.threads import allow_threads
 from heldout.training.coefficients import format_equations, tabulate_coefficients
 from heldout.training.fit_learner import FitLearner
+from heldout.training.missing_codes import apply_missing_codes
 from heldout.training.outcome_model import OutcomeModel
 from heldout.training.prediction_table import build_prediction_table, parse_quantiles
 from heldout.training.trained import Uncertainty, check_uncertainty
 lazy from heldout.training.saving.fits import save_fit
-
-_AVERAGE_LEVEL = "(average)"
 
 
 @savable
@@ -37,17 +36,20 @@ class Fit:
         failures: The outcomes whose model could not be fitted, with the causes.
         has_outcome_list: Whether `outcome` was a list.
         n_jobs: The number of cores that `predict` may use; -1 for all.
+        uncertainty: The default of `predict` and `assess`: "total", or the setting of the study
+            that made the fit.
     """
 
     fitted: Mapping[str, OutcomeModel]
     failures: tuple[Failure, ...]
     has_outcome_list: bool
     n_jobs: int = -1
+    uncertainty: Uncertainty = "total"
 
     def predict(
         self,
         data: Table,
-        uncertainty: Uncertainty = "total",
+        uncertainty: Uncertainty | None = None,
         *,
         average_over: str | Sequence[str] | None = None,
     ) -> Any:
@@ -56,6 +58,7 @@ class Fit:
         Args:
             data: A table with the predictors.
             uncertainty: "total" averages over coefficient uncertainty; "conditional" does not.
+                By default, `Fit.uncertainty`.
             average_over: Factors, such as a site, for which every row gets the population's
                 curve: that of the average level. `data` may lack them, or have new levels.
 
@@ -66,7 +69,7 @@ class Fit:
         Raises:
             DataError: If a predictor's column is absent, or holds a level that is new to the fit.
         """
-        check_uncertainty(uncertainty)
+        uncertainty = self._select_uncertainty(uncertainty)
         frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
         with allow_threads(resolve_worker_count(self.n_jobs)):
             predictions = {
@@ -81,7 +84,7 @@ class Fit:
         self,
         data: Table,
         quantiles: float | Sequence[float] = (),
-        uncertainty: Uncertainty = "total",
+        uncertainty: Uncertainty | None = None,
         *,
         average_over: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
@@ -94,7 +97,8 @@ class Fit:
             average_over: As in `predict`.
 
         Returns:
-            A row for each row of `data` and each outcome: `row`, the `id` column, `outcome`,
+            A row for each row of `data` and each outcome, with the index of `data`.
+            The columns are `row` (the position, from 0), the `id` column, `outcome`,
             `predicted`, `support`, `note`, and `q0.03`, ... for `quantiles`. A continuous outcome
             that is in `data` adds `z` and `centile`; several classes add `p_<class>`; several
             horizons add `risk_<horizon>`.
@@ -103,7 +107,7 @@ class Fit:
             DataError: If a predictor's column is absent, or is invalid in every row.
             SettingsError: If a quantile is not a probability, or the outcome has no order.
         """
-        check_uncertainty(uncertainty)
+        uncertainty = self._select_uncertainty(uncertainty)
         probabilities = parse_quantiles(quantiles)
         frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
         tables = [
@@ -112,7 +116,9 @@ class Fit:
             )
             for fitted in self.fitted.values()
         ]
-        return pd.concat(tables, ignore_index=True)
+        if isinstance(data, pd.DataFrame):
+            tables = [table.set_axis(data.index) for table in tables]
+        return pd.concat(tables)
 
     def save(self, path: str | os.PathLike[str], include_fingerprints: bool = False) -> None:
         """Write the fit to one file of JSON and arrays, which `load_fit` reads.
@@ -145,8 +151,13 @@ class Fit:
         return format_equations(self, abbreviate=False)
 
     def _read_table(self, data: Table, required_column: str) -> pd.DataFrame:
-        """Read new rows for this fit."""
-        return read_table(data, required_column)
+        """Read new rows with the missing-value codes of the training file."""
+        codes = (model.missing_codes for model in self.fitted.values())
+        return apply_missing_codes(read_table(data, required_column), codes)
+
+    def _select_uncertainty(self, uncertainty: Uncertainty | None) -> Uncertainty:
+        check_uncertainty(selected := self.uncertainty if uncertainty is None else uncertainty)
+        return selected
 
     def _as_learner(self) -> type[Learner]:
         models = list(self.fitted.values())
@@ -168,6 +179,7 @@ class Fit:
             + ("" if event is None else f" (event: {event})")
             + f" on {format_list(first.roles.predictors)}"
             + (", calibrated" if first.calibrations else ""),
+            *(f"- {name}: {m.describe_rows()}" for name, m in self.fitted.items() if m.row_count),
             *(f"- {name}: {note}" for name, notes in self.notes.items() for note in notes),
             *(f"- {failure}" for failure in self.failures),
             *format_equations(self, abbreviate=True).values(),

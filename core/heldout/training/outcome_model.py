@@ -1,6 +1,7 @@
 """The fitted model of one outcome, with its encoding, guards and calibrations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 import attrs
 import numpy as np
@@ -12,7 +13,7 @@ from heldout.data.features import Column, Features
 from heldout.data.labels import Label
 from heldout.data.roles import Roles
 from heldout.distributions.predictive import Distribution
-from heldout.errors import SettingsError
+from heldout.errors import SettingsError, format_count, format_list
 from heldout.execution.tasks import limit_threads
 from heldout.plugins.learner import Learner
 from heldout.plugins.resolution import LabelledPlugin
@@ -20,6 +21,7 @@ from heldout.state import savable
 from heldout.training.calibrators import CalibrationMap
 from heldout.training.fit_learner import find_fitted_models
 from heldout.training.levels import TrainingLevels
+from heldout.training.missing_codes import MissingCodes, collect_missing_codes
 from heldout.training.reuse import ReuseGuard
 from heldout.training.trained import Trained, Uncertainty
 from heldout.training.training_range import TrainingRange
@@ -38,6 +40,9 @@ class OutcomeModel:
         fitted_columns: The predictors as they were fitted, if `schema` has gained levels since.
         new_level_factors: The factors in which a level without training rows is accepted, and
             predicted at the average of the others.
+        missing_codes: The codes that meant a missing value in the training file, by column.
+        row_count: The number of training rows, or 0 if it was not recorded.
+        excluded_counts: The number of the table's other rows, by the reason for their exclusion.
     """
 
     learner: LabelledPlugin[Learner]
@@ -51,6 +56,9 @@ class OutcomeModel:
     calibrations: tuple[CalibrationMap, ...] = ()
     fitted_columns: tuple[Column, ...] = ()
     new_level_factors: tuple[str, ...] = ()
+    missing_codes: MissingCodes = attrs.field(factory=dict)
+    row_count: int = 0
+    excluded_counts: Mapping[str, int] = attrs.field(factory=dict)
 
     @classmethod
     def from_training(
@@ -66,8 +74,12 @@ class OutcomeModel:
                 f"The learner {learner.label!r} holds a Fit, which cannot be fitted again. Pass "
                 "that Fit to assess() or calibrate(), or name it among a study's `learners`."
             )
+        stages = takewhile(lambda stage: stage.stage != "analysed", cohort.flow[1:])
         return cls(
-            learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards
+            *(learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards),
+            missing_codes=collect_missing_codes(cohort),
+            row_count=len(sample),
+            excluded_counts={stage.stage: stage.rows for stage in stages if stage.rows},
         )
 
     def predict(self, frame: pd.DataFrame, uncertainty: Uncertainty) -> Distribution:
@@ -165,6 +177,14 @@ class OutcomeModel:
         """Return the model's notes, then what each calibration changed."""
         changes = (note for step in self.calibrations for note in step.list_notes(uncertainty))
         return [*self.model.notes(), *changes]
+
+    def describe_rows(self) -> str:
+        """Return the numbers of fitted and of excluded rows."""
+        reasons = format_list(f"{reason}: {n:,}" for reason, n in self.excluded_counts.items())
+        total = self.row_count + sum(self.excluded_counts.values())
+        if not reasons:
+            return f"fitted to all {format_count(total)}"
+        return f"fitted to {self.row_count:,} of {format_count(total)} ({reasons})"
 
     def list_input_columns(self) -> list[Column]:
         """Return every encoding that a row must satisfy. A name can occur more than once."""

@@ -1,0 +1,78 @@
+"""What a fit remembers of its training table, and how it labels its predictions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import heldout
+from tests.support import PREDICTORS, run_study, simulate_cohort
+
+
+@pytest.fixture(scope="module")
+def coded_fit(tmp_path_factory):
+    """A saved and reloaded fit whose training file had -99 for a missing age."""
+    directory, data = tmp_path_factory.mktemp("coded"), simulate_cohort()
+    data.assign(age=data["age"].mask(data.index % 9 == 0, -99)).to_csv(directory / "a.csv")
+    file = heldout.File(directory / "a.csv", missing=-99)
+    fit = heldout.fit("logistic", file, outcome="y", predictors=PREDICTORS, imputer="median")
+    fit.save(directory / "fit.heldout")
+    return heldout.load_fit(directory / "fit.heldout")
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_missing_codes_hold_for_new_rows(coded_fit, is_file, tmp_path):
+    new = simulate_cohort(200, seed=1)
+    expected = new.assign(age=new["age"].mask(new.index < 40))
+    coded = expected.fillna(-99).rename(columns={"age": "AGE"})
+    if is_file:
+        coded.to_csv(coded := tmp_path / "new.csv")
+    for run in (
+        lambda data: coded_fit.predict(data).mean,
+        lambda data: coded_fit.predict_table(data)["predicted"],
+        lambda data: heldout.assess(coded_fit, data).scores["predicted"],
+        lambda data: heldout.calibrate(coded_fit, data).predict(new).mean,
+        lambda data: run_study(data, learners=[coded_fit], imputer="median").metrics["estimate"],
+    ):
+        np.testing.assert_allclose(run(coded), run(expected))
+
+
+def test_prediction_table_has_the_index_of_its_input():
+    data = simulate_cohort()
+    fit = heldout.fit("logistic", data, outcome="y", predictors=PREDICTORS)
+    shuffled = data.sample(50, random_state=0)
+    shuffled["assigned"] = fit.predict_table(shuffled)["predicted"]
+    expected = pd.Series(fit.predict(data).mean)[shuffled.index]
+    np.testing.assert_allclose(shuffled["assigned"], expected)
+
+
+@pytest.mark.parametrize("column", ["age", "y"])
+def test_excluded_rows_are_counted_with_a_warning(column):
+    data = simulate_cohort()
+    data.loc[::2, column] = np.nan
+    with pytest.warns(heldout.DataWarning, match="200 of 400 rows"):
+        fit = heldout.fit("logistic", data, outcome="y", predictors=PREDICTORS)
+    assert "fitted to 200 of 400 rows" in str(fit)
+
+
+@pytest.mark.parametrize("uncertainty", ["conditional", "total"])
+def test_study_fit_predicts_as_the_study_scored_it(uncertainty, tmp_path):
+    test = simulate_cohort(100, seed=1)
+    result = run_study(simulate_cohort(60), test, final_fit=True, uncertainty=uncertainty)
+    result.fits["logistic"].save(tmp_path / "fit.heldout")
+    for fit in (result.fits["logistic"], heldout.load_fit(tmp_path / "fit.heldout")):
+        for actual in (fit.predict_table(test), heldout.assess(fit, test).scores):
+            np.testing.assert_allclose(actual["predicted"], result.predictions["predicted"])
+
+
+def test_factor_in_a_formula_is_a_factor_everywhere():
+    data = simulate_cohort().assign(stage=np.resize([1, 2, 4, np.nan, 2], 400))
+    learner = {"name": "logistic", "formula": "age + C(stage)"}
+    roles = {"predictors": ["age", "stage"], "imputer": "iterative"}
+    expected = heldout.fit(learner, data, outcome="y", categorical="stage", **roles)
+    for fit in (
+        heldout.fit(learner, data, outcome="y", **roles),
+        run_study(data, learners=[learner], final_fit=True, **roles).fits["logistic"],
+    ):
+        pd.testing.assert_frame_equal(fit.coefficients, expected.coefficients)
+        with pytest.raises(heldout.DataError, match="not fitted on: 3"):
+            fit.predict(data.assign(stage=3))
