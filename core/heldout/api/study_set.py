@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import attrs
 import pandas as pd
 
-from heldout.api.output import create_context
 from heldout.api.study import run_study
 from heldout.data.table import Table, get_column, read_table
 from heldout.errors import HeldoutError
+from heldout.execution.checkpoints import Checkpoints
+from heldout.execution.context import RunContext
 from heldout.messages import Failure, report_failures
-from heldout.results.result_set import ResultSet, name_subdirectory
+from heldout.results.result import RESULT_FILE_NAMES
+from heldout.results.result_set import ResultSet
+from heldout.results.storage.directory import MANIFEST, check_writable, name_subdirectory
 
 if TYPE_CHECKING:
     from heldout.api.assessment import Assessment
@@ -25,15 +29,22 @@ def run_studies(
     n_jobs: int,
     out: str | os.PathLike[str] | None,
 ) -> ResultSet:
-    """Run a study of each outcome. One that fails is listed, unless all fail."""
+    """Run a study of each outcome. One that fails is listed, unless all fail.
+
+    The results are saved together at the end, so that `out` never mixes two runs.
+    """
     names = [str(study.outcome) for study in studies]
     for name in names:
         get_column(frame, name)
     test = None if test is None else read_table(test, names[0])
+    if out is not None:
+        files = [MANIFEST, *RESULT_FILE_NAMES]
+        paths = [f"{name_subdirectory(name)}/{file}" for name in names for file in files]
+        check_writable(Path(out), ["summary.csv", *paths])
+    checkpoints = Checkpoints(cache_root=None if out is None else Path(out))
     results, failures = {}, list[Failure]()
     for name, study in zip(names, studies, strict=True):
-        directory = None if out is None else Path(out) / name_subdirectory(name)
-        context = create_context(study.seed, n_jobs, directory)
+        context = attrs.evolve(RunContext.create(study.seed, n_jobs), checkpoints=checkpoints)
         try:
             results[name] = run_study(study, frame, test, context)
         except HeldoutError as error:
@@ -42,5 +53,6 @@ def run_studies(
             failures.append(Failure("outcome", name, "its study", str(error)))
     result_set = ResultSet._from_results(results, report_failures(failures))
     if out is not None:
-        result_set._save_summary(out)
+        result_set.save(out)
+        checkpoints.discard_unused()
     return result_set

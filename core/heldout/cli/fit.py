@@ -13,7 +13,7 @@ from heldout.api.study_file import read_study, select_learner
 from heldout.data.roles import Roles
 from heldout.data.table import read_table
 from heldout.errors import format_count
-from heldout.training.saving.archive import check_replaceable
+from heldout.training.saving.archive import check_archive_path
 
 
 def fit(
@@ -32,7 +32,7 @@ def fit(
     study, data, _ = read_study(study_file)
     sys.path.append(str(study_file.parent.resolve()))  # for estimator modules in that directory
     spec, out = select_learner(study, learner), out or study_file.with_suffix(".heldout")
-    check_replaceable(out)
+    check_archive_path(out)
     roles: Any = {field.name: getattr(study, field.name) for field in attrs.fields(Roles)}
     outcome = roles.pop("outcome")
     frame = read_table(data, outcome)

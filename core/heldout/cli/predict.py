@@ -1,17 +1,21 @@
 """`heldout predict`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-import pandas as pd
 import typer
 
 from heldout.cli import file_options
 from heldout.cli.common import ModelFile, UncertaintySetting, parse_numbers, split_list
-from heldout.errors import HeldoutError, format_count
+from heldout.errors import SettingsError, format_count
+from heldout.output_files import check_replaceable, replace_file
 from heldout.results.storage.csv_tables import write_csv_table
-from heldout.training.saving.archive import replace_file
 from heldout.training.saving.fits import load_fit
+
+_CSV_SUFFIXES = (".csv", ".txt", "")
+# The header as `write_csv_table` quotes it. The optional column is the fit's `id`.
+_SIGNATURE = re.compile(rb'"row",(".*",)?"outcome","predicted","support","note"')
 
 
 def predict(
@@ -32,6 +36,7 @@ def predict(
     quote: file_options.Quote = None,
 ) -> None:
     """Predict each row of a table with a saved fit. An invalid row gets a note instead."""
+    _check_output_path(out, file)
     data = file_options.build_file(
         file,
         separator,
@@ -45,7 +50,6 @@ def predict(
     )
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
     table = load_fit(model).predict_table(data, probabilities, cast(Any, uncertainty))
-    _check_replaceable(out, file)
     with replace_file(out) as staging:
         write_csv_table(staging, {"": table}, by_learner=False)
     print(f"Wrote {format_count(len(table))} to {out}.")
@@ -55,15 +59,9 @@ def predict(
         print(f"Outside the training range: {format_count(count)}. See the column 'support'.")
 
 
-def _check_replaceable(out: Path, file: Path) -> None:
-    """Only earlier predictions may be overwritten."""
-    if not out.exists():
-        return
-    try:
-        names = set() if out.samefile(file) else set(pd.read_csv(out, nrows=0).columns)
-    except OSError, ValueError:
-        names = set()
-    if not {"row", "outcome", "predicted", "support", "note"} <= names:
-        raise HeldoutError(
-            f"{str(out)!r} exists and is not an earlier file of predictions. Choose another --out."
-        )
+def _check_output_path(out: Path, file: Path) -> None:
+    if out.exists() and file.expanduser().exists() and out.samefile(file.expanduser()):
+        raise SettingsError(f"--out is the input file {str(file)!r}. Choose another path.")
+    check_replaceable(out, _SIGNATURE, "an earlier file of predictions")
+    if out.suffix.lower() not in _CSV_SUFFIXES:
+        raise SettingsError(f"Predictions are CSV, so --out must end in .csv; got {out.name!r}.")

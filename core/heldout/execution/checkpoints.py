@@ -1,8 +1,6 @@
 """Finished replicates, cached on disk under a digest of their inputs."""
 
-import contextlib
 import hashlib
-import os
 import re
 import shutil
 import sys
@@ -21,6 +19,7 @@ lazy import joblib
 
 from heldout.errors import HeldoutError
 from heldout.execution.replicates import Replicates
+from heldout.output_files import replace_file
 from heldout.plugins import options, registry
 
 CACHE_DIRECTORY = ".heldout-replicates"
@@ -52,18 +51,12 @@ class ReplicateCache:
     def write_block(self, block: range, arrays: Mapping[str, Any]) -> None:
         if self.directory is None:
             return
-        path = _get_block_path(self.directory, block)
-        temporary_path = path.with_suffix(f".{os.getpid()}.partial")
         try:
-            self.directory.mkdir(parents=True, exist_ok=True)
-            with temporary_path.open("wb") as file:
-                np.savez(file, **arrays)
-            temporary_path.replace(path)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                temporary_path.unlink()
+            with replace_file(_get_block_path(self.directory, block)) as staging:
+                np.savez(staging, **arrays)
+        except HeldoutError as error:
             raise HeldoutError(
-                f"Cannot write replicates to {str(self.directory.parent)!r}: {error.strerror}. "
+                f"Cannot write replicates to {str(self.directory.parent)!r}: {error.__cause__}. "
                 "Those already written are kept, and a new run continues from them."
             ) from error
 
@@ -78,9 +71,16 @@ class ReplicateCache:
 
 @attrs.frozen(eq=False, slots=False)
 class Checkpoints:
-    """The replicate caches of one output directory, if the run has one."""
+    """The replicate caches of a run.
+
+    Attributes:
+        output_directory: Where the run saves its result, if it does.
+        cache_root: The directory whose `CACHE_DIRECTORY` holds the caches. With None, no cache
+            stores anything.
+    """
 
     output_directory: Path | None = None
+    cache_root: Path | None = attrs.Factory(lambda self: self.output_directory, takes_self=True)
     _used_keys: set[str] = attrs.field(factory=set)
 
     def open_cache(self, replicates: Replicates, plugins: object, data: object) -> ReplicateCache:
@@ -89,7 +89,7 @@ class Checkpoints:
         `data` must include the work's result on the observed rows, which reflects any input that
         the plugins read from elsewhere.
         """
-        if self.output_directory is None:
+        if self.cache_root is None:
             return ReplicateCache()
         resampler = replicates.resampler.plugin
         resampling = type(resampler), options.get_option_values(resampler) | {"replicates": None}
@@ -101,12 +101,12 @@ class Checkpoints:
         inputs = [self._versions, code, data, rows, replicates.seed]
         key = joblib.hash(inputs, hash_name="sha1")
         self._used_keys.add(key)
-        return ReplicateCache(self.output_directory / CACHE_DIRECTORY / key)
+        return ReplicateCache(self.cache_root / CACHE_DIRECTORY / key)
 
     def discard_unused(self) -> None:
         """Delete the caches of earlier runs that this run did not open."""
-        if self.output_directory is not None:
-            for directory in (self.output_directory / CACHE_DIRECTORY).glob("[0-9a-f]" * 40):
+        if self.cache_root is not None:
+            for directory in (self.cache_root / CACHE_DIRECTORY).glob("[0-9a-f]" * 40):
                 if directory.name not in self._used_keys:
                     shutil.rmtree(directory, ignore_errors=True)
 

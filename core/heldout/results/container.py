@@ -3,6 +3,7 @@
 import abc
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import attrs
 import pandas as pd
 
+from heldout.output_files import check_replaceable, replace_file
 from heldout.results.display.blocks import Block
 from heldout.results.figures import get_file_name
 from heldout.results.storage.csv_tables import describe_table, write_csv_table
@@ -18,6 +20,11 @@ lazy from heldout.results.display.html import find_figures, render_fragment, ren
 lazy from heldout.results.display.terminal import LIST_LIMITS, fit_to_screen, render_text
 
 PAGE_NAME = "report.html"
+# The head of the page that every release has written.
+_PAGE_SIGNATURE = re.compile(
+    rb"<!DOCTYPE html>.*default-src 'none'; img-src data:;.*<style>\s+body \{ font: 15px/1\.5 ",
+    re.DOTALL,
+)
 
 # Maps a file's stem to its parts: one under the key "", or one for each learner.
 type TableFiles = dict[str, dict[str, pd.DataFrame]]
@@ -54,10 +61,15 @@ class TableContainer(abc.ABC):
         """Write the report as one page that needs no network.
 
         Args:
-            path: The file to write.
+            path: The file to write. An earlier report there is replaced atomically.
+
+        Raises:
+            HeldoutError: If `path` is not writable, or is a file other than a report.
         """
+        check_replaceable(Path(path), _PAGE_SIGNATURE, "an earlier report")
         page = render_page(self._get_title(), self._build_document())
-        Path(path).write_text(page, encoding="utf-8")
+        with replace_file(Path(path)) as staging:
+            staging.write_text(page, encoding="utf-8")
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report, its figures as SVG, a manifest, and each non-empty table as CSV.

@@ -1,8 +1,5 @@
 """The results of one study of several outcomes."""
 
-import hashlib
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +14,7 @@ from heldout.messages import Failure
 from heldout.results.container import TableContainer
 from heldout.results.display.blocks import Block, Bullets, Grid, Heading, format_p_value
 from heldout.results.result import Result
+from heldout.results.storage.directory import name_subdirectory
 
 _MAX_PRINTED_OUTCOMES = 20
 _SUMMARY_COLUMNS = ["outcome", "learner", "finding_count", "p_adjusted", "finding"]
@@ -27,7 +25,7 @@ class ResultSet(TableContainer):
     """A `Result` for each outcome: `results["bmi"]`.
 
     Each table of `Result` is also an attribute, with the outcomes stacked under a first column,
-    `outcome`.
+    `outcome`. `save` writes each outcome's result in a subdirectory.
 
     Attributes:
         results: Each outcome's result. An outcome that failed has none.
@@ -70,21 +68,10 @@ class ResultSet(TableContainer):
         }
         return stack_tables("outcome", tables)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the summary, and each outcome's result in a subdirectory.
-
-        Args:
-            folder: The output directory.
-
-        Raises:
-            HeldoutError: As `Result.save` does.
-        """
+    def _write_report(self, directory: Path) -> None:
+        super()._write_report(directory)
         for outcome, result in self.results.items():
-            result.save(Path(folder) / name_subdirectory(outcome))
-        self._save_summary(folder)
-
-    def _save_summary(self, directory: str | os.PathLike[str]) -> None:
-        super().save(directory)
+            result.save(directory / name_subdirectory(outcome))
 
     def _describe(self) -> dict[str, Any]:
         return {"results": list(self.results)}
@@ -115,12 +102,6 @@ class ResultSet(TableContainer):
             f"{format_count(len(failures), 'failure')}. The p-values are adjusted within each "
             "outcome. Each outcome has its own result."
         )
-
-
-def name_subdirectory(outcome: str) -> str:
-    """Return a name that any file system accepts, and that no other outcome has in any case."""
-    readable = re.sub(r"[^\w-]+", "_", outcome, flags=re.ASCII)[:60]
-    return f"{readable}-{hashlib.sha256(outcome.encode()).hexdigest()[:8]}"
 
 
 def _summarize_findings(findings: pd.DataFrame) -> tuple[int, float, str]:

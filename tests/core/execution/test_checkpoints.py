@@ -185,7 +185,7 @@ def test_full_disk_gives_one_message(tmp_path, monkeypatch, capfd, recwarn, resa
         make_study(100, resampler=resampler).run(simulate_cohort(), n_jobs=2, out=tmp_path)
     gc.collect()
     assert (capfd.readouterr().err, recwarn.list) == ("", [])
-    assert not list(tmp_path.rglob("*.partial"))
+    assert not list(tmp_path.rglob(".heldout-writing-*"))
 
 
 def test_corrupt_checkpoint_is_recomputed(run_with_call_counts, tmp_path):

@@ -1,19 +1,18 @@
 """The file of a saved fit: an uncompressed zip archive with checksums, replaced atomically."""
 
-import contextlib
 import hashlib
 import json
-import os
-import uuid
+import re
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from heldout.errors import DataError, HeldoutError
+from heldout.errors import DataError
+from heldout.output_files import check_replaceable, replace_file
 
 FORMAT_VERSION = 1
 _FORMAT_NAME = "heldout fit"
+_SIGNATURE = re.compile(rb'PK.{28}header\.json\{\s*"format": "heldout fit"', re.DOTALL)
 _HEADER, _STATE, _ARRAYS = "header.json", "state.json", "arrays.bin"
 _MAX_MEMBER_SIZES = {_HEADER: 2**20, _STATE: 2**26, _ARRAYS: 2**31}
 _ZIP_OVERHEAD = 2**12
@@ -35,41 +34,15 @@ def write_archive(path: Path, archive: Archive) -> None:
     members = {_HEADER: json.dumps(header, indent=1).encode(), **members}
     for name, data in members.items():
         _check_size(f"The fit's {name}", len(data), _MAX_MEMBER_SIZES[name])
-    check_replaceable(path)
+    check_archive_path(path)
     with replace_file(path) as staging, zipfile.ZipFile(staging, "x") as output:
         for name, data in members.items():
             output.writestr(zipfile.ZipInfo(name), data)  # with a fixed timestamp
 
 
-@contextlib.contextmanager
-def replace_file(path: Path) -> Iterator[Path]:
-    """Yield a staging path, whose file replaces `path` atomically when the block ends."""
-    staging = path.with_name(f".heldout-writing-{uuid.uuid4().hex}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield staging
-            with staging.open("rb+") as file:
-                os.fsync(file.fileno())
-            staging.replace(path)
-        finally:
-            staging.unlink(missing_ok=True)
-    except OSError as error:
-        raise HeldoutError(f"Cannot write the file {str(path)!r}: {error}.") from error
-
-
-def check_replaceable(path: Path) -> None:
+def check_archive_path(path: Path) -> None:
     """Raise unless `path` is absent, empty or a saved fit, so that no data file is overwritten."""
-    try:
-        if not path.exists() or (path.is_file() and path.stat().st_size == 0):
-            return
-        if path.is_file():
-            with path.open("rb") as file:
-                if _FORMAT_NAME.encode() in file.read(128):
-                    return
-    except OSError as error:
-        raise HeldoutError(f"Cannot write the file {str(path)!r}: {error}.") from error
-    raise HeldoutError(f"{str(path)!r} exists and is not a saved fit. Choose another path.")
+    check_replaceable(path, _SIGNATURE, "a saved fit")
 
 
 def read_archive(path: Path) -> Archive:
