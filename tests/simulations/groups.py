@@ -1,12 +1,14 @@
-"""Coverage of the differences between groups."""
+"""Coverage of the differences between groups, and the size of the test of heterogeneity."""
 
 from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 import heldout
+from heldout.evaluation.limits import compute_proportion_interval
+from heldout.evaluation.pooling import pool_estimates
 from tests.support import make_bootstrap
 
 METRICS = ["auc", "brier", "oe_ratio", "calibration_slope", "sensitivity", "ppv"]
@@ -45,4 +47,39 @@ def simulate_contrasts(sizes, seed):
     return compute_true_contrasts().between(table.lower, table.upper).to_dict()
 
 
-CELLS = {"group_contrasts": (partial(simulate_contrasts, [400, 150]), 1000, (0.93, 0.97))}
+def simulate_site_auc(rng, row_count, event_rate, auc):
+    """Return a site's column for `pool_estimates`, with the bootstrap variance in closed form."""
+    event_count = rng.binomial(row_count, event_rate)
+    events = np.sort(rng.normal(2**0.5 * ndtri(auc), 1, event_count))
+    others = np.sort(rng.normal(size=row_count - event_count))
+    if event_count < 2:
+        return [np.nan] * 4 + [row_count]
+    placements = (
+        others.searchsorted(events) / len(others),
+        events.searchsorted(others) / len(events),
+    )
+    estimate, variance = placements[0].mean(), sum(p.var() / len(p) for p in placements)
+    trial_count = 4 * len(events) * len(others) / row_count
+    interval = compute_proportion_interval(estimate, variance, trial_count, np.inf)
+    return [estimate, interval.se, interval.lower, interval.upper, row_count]
+
+
+def simulate_heterogeneity(sizes, event_rate, aucs, seed):
+    """Return whether the test rejects; NaN if too few sites have an AUC."""
+    rng = np.random.default_rng(seed)
+    sites = [simulate_site_auc(rng, n, event_rate, auc) for n, auc in np.broadcast(sizes, aucs)]
+    p_value = pool_estimates(np.array(sites).T, (0, 1)).get("p_value", np.nan)
+    return {"rejected": np.nan if np.isnan(p_value) else p_value < 0.05}
+
+
+def create_null_cell(sizes, event_rate, auc):
+    return partial(simulate_heterogeneity, sizes, event_rate, auc), 2000, (0, 0.07)
+
+
+CELLS = {
+    "group_contrasts": (partial(simulate_contrasts, [400, 150]), 1000, (0.93, 0.97)),
+    "pooled-uneven": create_null_cell([30] * 8 + [1500] * 2, 0.15, 0.7),
+    "pooled-small": create_null_cell([60] * 30, 0.1, 0.6),
+    "pooled-high-auc": create_null_cell([300] * 5, 0.1, 0.97),
+    "pooled-large": create_null_cell([1000] * 8, 0.3, 0.8),
+}

@@ -46,10 +46,7 @@ def build_pooled_table(
     """Pool the `subgroups` table over the groups of each of `columns`, for these metrics."""
     metrics = {s.metric.label: s.metric.plugin for s in scores if is_poolable(s.metric.plugin)}
     selected = subgroups[subgroups["by"].isin(columns) & subgroups["metric"].isin(metrics)]
-    estimates, se, lower, upper, sizes = (
-        selected[["estimate", "se", "lower", "upper", "n"]].to_numpy(np.float64).T
-    )
-    inputs = np.array([estimates, se, upper - lower, sizes])
+    inputs = selected[["estimate", "se", "lower", "upper", "n"]].to_numpy(np.float64).T
     indices = defaultdict(list)
     for index, key in enumerate(selected[["learner", "by", "metric"]].to_numpy().tolist()):
         indices[tuple(key)].append(index)

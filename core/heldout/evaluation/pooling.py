@@ -22,12 +22,15 @@ MIN_POOLED_GROUP_COUNT = 5
 # On a log or logit scale, weights that depend on the estimates bias their mean by about half a
 # variance. That matters beside its se once the group count times the variance exceeds this.
 _MAX_TOTAL_VARIANCE = 1.5
+# Noise in the groups' variances raises Cochran's Q by about twice their sum, on a log or logit
+# scale. Up to this sum, over the root of Q's degrees of freedom, its size stays below 7%.
+_MAX_Q_BIAS = 0.06
 # Beyond this proportion, the groups in which a score is defined are not representative.
 _MAX_EXCLUDED_PROPORTION = 0.25
 
 
 class PooledEstimate(NamedTuple):
-    """`tau2` is on the scale of pooling. `p_value` is that of Cochran's Q."""
+    """`tau2` is on the scale of pooling. `p_value` tests that it is 0."""
 
     estimate: float
     lower: float
@@ -84,19 +87,22 @@ def is_poolable(metric: Metric) -> bool:
 def pool_estimates(groups: Array, bounds: tuple[float, float]) -> dict[str, object]:
     """Return a row of `pooled`: tau^2 by REML, and Hartung-Knapp limits truncated at the usual.
 
-    `groups` has a column for each group: its estimate, se, interval width and row count.
+    `groups` has a column for each group: its estimate, se, lower and upper limit, and row count.
     """
-    estimates, se, widths, sizes = groups
+    estimates, se, lower, upper, sizes = groups
     scale, notes = _Scale(*bounds), []
     values, scaled_se = scale.transform(estimates, se)
     is_usable = np.isfinite(values) & np.isfinite(scaled_se) & (scaled_se > 0)
+    has_small_groups = False
     if np.isfinite(scale.low) and is_usable.sum() > 1:
         mean_precision = np.mean(scaled_se[is_usable] ** -2)
         is_at_bound = np.isin(estimates, bounds)
+        q_bias = np.sum(scaled_se[is_usable] ** 2) / np.sqrt(is_usable.sum() - 1)
+        has_small_groups = is_at_bound.any() or q_bias > _MAX_Q_BIAS
         if is_at_bound.any() or len(values) > _MAX_TOTAL_VARIANCE * mean_precision:
             is_usable |= is_at_bound
             # With few events the replicates understate the error, which the limits allow for.
-            errors = np.nan_to_num(np.fmax(se, widths / 3.92))
+            errors = np.nan_to_num(np.fmax(se, (upper - lower) / 3.92))
             values, scaled_se = scale.linearize(estimates, errors, sizes, is_usable)
             notes.append("groups are weighted by their sizes, because some have few events")
     count = int(is_usable.sum())
@@ -105,6 +111,8 @@ def pool_estimates(groups: Array, bounds: tuple[float, float]) -> dict[str, obje
     if count < max(2, (1 - _MAX_EXCLUDED_PROPORTION) * len(values)):
         return {"group_count": count, "note": join_notes("too few groups to pool", *notes)}
     pooled = _fit_random_effects(values[is_usable], scaled_se[is_usable] ** 2)
+    if has_small_groups:
+        pooled = pooled._replace(p_value=_test_homogeneity(groups[:, is_usable & (upper > lower)]))
     limits = dict(zip(pooled._fields, scale.invert(np.array(pooled[:5])), strict=False))
     return pooled._asdict() | limits | {"group_count": count, "note": join_notes(*notes)}
 
@@ -145,6 +153,31 @@ def _fit_random_effects(values: Array, variances: Array) -> PooledEstimate:
     p_value = float(scipy.special.chdtrc(df, q))
     i2 = float(tau2 / (tau2 + typical))
     return PooledEstimate(mean, lower, upper, prediction[0], prediction[1], tau2, i2, p_value)
+
+
+def _test_homogeneity(groups: Array) -> float:
+    """Return the p-value of Cochran's Q, with each se from the limit towards the common value.
+
+    Unlike the se of a small group, its limits allow for skewness and for a score at a bound. They
+    can still be narrow by chance, so they are widened to the mean width at the group's size.
+    """
+    estimates, _, lower, upper, sizes = groups
+    if (df := len(estimates) - 1) < 1:
+        return np.nan
+    row_variances = (upper - lower) ** 2 * sizes
+    factors = np.sqrt(np.maximum(np.average(row_variances, weights=sizes) / row_variances, 1))
+    margins = factors * np.maximum([estimates - lower, upper - estimates], 1e-6 * (upper - lower))
+
+    def compute_q(common: float) -> float:
+        se = np.where(common < estimates, *margins) / scipy.special.ndtri(0.975)
+        return float(np.sum(((estimates - common) / se) ** 2))
+
+    search = scipy.optimize.minimize_scalar(
+        compute_q,
+        bounds=(estimates.min(), estimates.max()),
+        options={"xatol": 1e-6 * float(np.min(upper - lower))},
+    )
+    return float(scipy.special.chdtrc(df, search.fun))
 
 
 def _estimate_tau2(values: Array, variances: Array) -> float:

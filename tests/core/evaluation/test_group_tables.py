@@ -31,7 +31,8 @@ def evaluate_sites(data, **settings):
 @pytest.mark.parametrize("reference", [SITES, SITES["homogeneous"]])
 def test_pooling_matches_metafor(reference):
     sites = pd.DataFrame(reference["sites"])
-    row = pool_estimates(np.array([sites.auc, sites.se, 4 * sites.se, sites.se**-2]), (0, 1))
+    limits = sites.auc - 2 * sites.se, sites.auc + 2 * sites.se
+    row = pool_estimates(np.array([sites.auc, sites.se, *limits, sites.se**-2]), (0, 1))
     logit, variants = reference["logit"], reference["variants"]
     limits = np.array([variants["lower_truncated"], variants["upper_truncated"]])
     t = stats.t.ppf(0.975, len(sites) - 1)
@@ -44,7 +45,8 @@ def test_pooling_matches_metafor(reference):
 
 
 def test_groups_without_a_score_are_counted_and_too_many_leave_no_estimate():
-    groups = np.array([[auc, 0.05, 0.2, 100] for auc in (np.nan, np.nan, 0.7, 0.8, 0.75)]).T
+    aucs = np.nan, np.nan, 0.7, 0.8, 0.75
+    groups = np.array([[auc, 0.05, auc - 0.1, auc + 0.1, 100] for auc in aucs]).T
     row = pool_estimates(groups[:, 1:], (0, 1))
     assert (row["group_count"], row["note"]) == (3, "1 of 4 groups have no score or no se")
     assert "estimate" not in pool_estimates(groups, (0, 1))
