@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit, exprel, ndtri
 from scipy.stats import qmc
 
 from tests.support import make_bootstrap, run_study
@@ -24,6 +24,16 @@ class Process:
 
     def compute_mean(self, frame):
         return expit(self.compute_signal(frame))
+
+    def compute_residual_variance(self, frame):
+        return self.compute_mean(frame) * (1 - self.compute_mean(frame))
+
+    def compute_asymptotic_se(self, exposed, row_count):
+        """Return the se of `aipw`'s mean under one exposure, when its models are right."""
+        frame = POPULATION.assign(exposed=exposed)
+        propensity = expit((2 * exposed - 1) * self.compute_exposure_logit(frame))
+        residual_variance = np.mean(self.compute_residual_variance(frame) / propensity)
+        return np.sqrt((residual_variance + self.compute_mean(frame).var()) / row_count)
 
     def draw_outcomes(self, frame, rng):
         return {"y": rng.binomial(1, self.compute_mean(frame))}
@@ -52,6 +62,9 @@ class SkewedProcess(Process):
     def compute_mean(self, frame):
         return self.compute_signal(frame) + np.exp(0.5)
 
+    def compute_residual_variance(self, frame):
+        return np.e * (np.e - 1)
+
     def draw_outcomes(self, frame, rng):
         return {"y": self.compute_signal(frame) + rng.lognormal(size=len(frame))}
 
@@ -67,6 +80,14 @@ class SurvivalProcess(Process):
         hazard = np.exp(self.compute_signal(frame))
         total = hazard + self.competing_hazard
         return hazard / total * (1 - np.exp(-total * HORIZON))
+
+    def compute_residual_variance(self, frame):
+        """Return the variance of the residual times its true censoring weight."""
+        hazard, mean = np.exp(self.compute_signal(frame)), self.compute_mean(frame)
+        rate = hazard + self.competing_hazard - self.compute_censoring_hazard(frame)
+        duration = HORIZON * exprel(-rate * HORIZON)
+        event_free = self.competing_hazard * duration + np.exp(-rate * HORIZON)
+        return (1 - mean) ** 2 * hazard * duration + mean**2 * event_free
 
     def draw_outcomes(self, frame, rng):
         hazards = np.broadcast_arrays(
