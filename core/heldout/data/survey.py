@@ -1,12 +1,18 @@
 """Sampling designs and the design-based variance of totals."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index, Mask
 from heldout.stats.linalg import compute_weighted_product
+
+if TYPE_CHECKING:
+    from heldout.data.sample import Sample
+
+# A stratum with one outcome value was defined by the outcome if chance is less likely than this.
+_MAX_CHANCE_PROBABILITY = 1e-6
 
 
 @attrs.frozen(eq=False)
@@ -17,11 +23,14 @@ class SurveyDesign:
         cluster: Each row's cluster code, or None if the units are rows.
         stratum: Each row's stratum code.
         sizes: The unit count of each stratum. A subgroup keeps the whole sample's counts.
+        cohort_sizes: In a two-phase design, each stratum's unit count in the first phase, and
+            otherwise None. Those counts are random, which adds a variance between the strata.
     """
 
     cluster: Index | None
     stratum: Index
     sizes: Index
+    cohort_sizes: Array | None = None
 
     @classmethod
     def from_codes(
@@ -29,6 +38,29 @@ class SurveyDesign:
     ) -> Self:
         stratum = np.broadcast_to(np.intp(0), rows) if strata is None else strata
         return cls(cluster, stratum, np.bincount(_index_units(cluster, stratum)[1]))
+
+    @classmethod
+    def from_sample(cls, sample: Sample) -> Self:
+        """Return the design of `sample`, which has two phases if its strata fix the outcome.
+
+        The weights have no scale, so the smallest is taken to be 1. That is exact if some stratum,
+        such as the cases, was sampled in full, and otherwise overstates the cohort's variance.
+        """
+        design = cls.from_codes(len(sample), sample.cluster, sample.strata)
+        if sample.strata is None or not design._is_stratified_by(sample.y):
+            return design
+        unit, stratum = _index_units(design.cluster, design.stratum)
+        weights = np.bincount(unit, sample.weights) / np.bincount(unit)
+        return attrs.evolve(design, cohort_sizes=np.bincount(stratum, weights / weights.min()))
+
+    def _is_stratified_by(self, y: Array) -> bool:
+        """Whether `y` is constant in every stratum, or in one that is too large for chance."""
+        _, value, counts = np.unique(y, return_inverse=True, return_counts=True)
+        _, first, stratum = np.unique(self.stratum, return_index=True, return_inverse=True)
+        is_constant = np.bincount(stratum, value != value[first][stratum]) == 0
+        probabilities = (counts[value[first]] / len(y)) ** self.sizes[self.stratum[first]]
+        is_improbable = is_constant & (probabilities < _MAX_CHANCE_PROBABILITY)
+        return len(counts) > 1 and bool(is_constant.all() or is_improbable.any())
 
     def take(self, rows: Index | Mask) -> Self:
         """Return the design restricted to the subgroup `rows`."""
@@ -51,6 +83,21 @@ class SurveyDesign:
         """For each stratum of n units, 1 / (n - 1); 0 if it has a single unit."""
         return np.where(self.sizes > 1, 1 / np.maximum(self.sizes - 1, 1), 0.0)
 
+    @property
+    def cohort_variances(self) -> Array:
+        """The relative variance of each stratum's first-phase count; 0 without a first phase.
+
+        It is also 0 for a single-unit stratum, whose variance is already about the overall mean.
+        """
+        if self.cohort_sizes is None:
+            return np.zeros(len(self.sizes))
+        return np.where(self.sizes > 1, 1 / np.maximum(self.cohort_sizes, 1), 0.0)
+
+    @property
+    def centring_factors(self) -> Array:
+        """The multiple of each stratum's squared total that is subtracted from a variance."""
+        return self.corrections - self.cohort_variances
+
     def estimate_covariance(self, contributions: Array) -> Array:
         """Estimate the covariance of the column totals of centred `contributions`, shape (rows, k).
 
@@ -60,10 +107,10 @@ class SurveyDesign:
         unit, stratum = _index_units(self.cluster, self.stratum)
         totals = contributions if self.cluster is None else _sum_by_group(contributions, unit)
         by_stratum = _sum_by_group(totals, stratum)
-        corrections = self.corrections[: len(by_stratum)]
+        factors = self.centring_factors[: len(by_stratum)]
         # compute_weighted_gram takes square roots, after which equal terms would not cancel.
-        uncentred = compute_weighted_product(totals, (1 + corrections)[stratum], totals)
-        return uncentred - compute_weighted_product(by_stratum, corrections, by_stratum)
+        uncentred = compute_weighted_product(totals, (1 + self.corrections)[stratum], totals)
+        return uncentred - compute_weighted_product(by_stratum, factors, by_stratum)
 
     def estimate_variance(self, contributions: Array) -> float:
         """Estimate the variance of the total of centred `contributions`, shape (rows,)."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from heldout.arrays import Array, Index
 from heldout.data.sample import Sample
+from heldout.data.survey import SurveyDesign
 from heldout.errors import PluginError, SettingsError, describe_error
 from heldout.execution.seeds import Stream, make_generator
 from heldout.plugins.resampler import Draw, Resampler
@@ -73,6 +74,19 @@ class Replicates:
         cohort = self.cohort if self._buckets is None else self._units
         return self.resampler.plugin.prepare(self._units, cohort)
 
+    @cached_property
+    def _cohort_variances(self) -> Array:
+        return SurveyDesign.from_sample(self.cohort).cohort_variances
+
+    def _add_first_phase(self, counts: Array, rng: np.random.Generator) -> Array:
+        """Scale each stratum as its size in the cohort varies, if the design has two phases."""
+        if self.sample.strata is None or not (variances := self._cohort_variances).any():
+            return counts
+        factors, is_random = np.ones((len(counts), len(variances))), variances > 0
+        scales = variances[is_random]
+        factors[:, is_random] = rng.gamma(1 / scales, scales, (len(counts), len(scales)))
+        return counts * factors[:, self.sample.strata]
+
     @property
     def batch_size(self) -> int:
         """The number of replicates that one generator draws. Results depend on it."""
@@ -94,10 +108,9 @@ class Replicates:
     def draw(self, block: range) -> Array:
         """Return each row's or bucket's count in the replicates of `block`, within one batch."""
         batch_index, offset = divmod(block.start, self.batch_size)
+        rng = make_generator(self.seed, self.stream, batch_index)
         try:
-            drawn = np.asarray(
-                self._draw(make_generator(self.seed, self.stream, batch_index), self.batch_size)
-            )
+            drawn = np.asarray(self._draw(rng, self.batch_size))
             if drawn.shape != (self.batch_size, len(self._units)) or not drawn.min() >= 0:
                 raise PluginError(
                     "draw(rng, count) must return numbers, 0 or more, of shape (count, rows)."
@@ -106,6 +119,7 @@ class Replicates:
             raise PluginError(
                 f"The resampler {self.resampler.label!r} failed: {describe_error(error)}"
             ) from error
+        drawn = self._add_first_phase(drawn, rng)
         return np.asfortranarray(drawn[offset : offset + len(block)], np.float64)
 
 
