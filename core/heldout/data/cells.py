@@ -38,7 +38,7 @@ _DATE_PATTERN = re.compile(
 
 @attrs.frozen(eq=False)
 class ColumnValues:
-    """A parsed column: numbers, or indices into the sorted `levels`. Missing is NaN.
+    """A parsed column: numbers, or indices into `levels`. Missing is NaN.
 
     With `is_date`, the numbers are days since 1970-01-01.
     """
@@ -98,7 +98,7 @@ def read_distinct_labels(series: pd.Series[Any]) -> ColumnValues:
 
 
 def read_labels(series: pd.Series[Any], *, keep_text: bool = False) -> ColumnValues:
-    """Parse labels, sorted so that no result depends on the order of rows or categories.
+    """Parse labels. An ordered categorical keeps its order, and any other column is sorted.
 
     Text that is all numbers, such as "01" and "02", becomes numbers unless `keep_text` is set.
     """
@@ -116,12 +116,17 @@ def _assign_labels(
         for label, key in zip(labels, canonical, strict=True)
         if label != ""
     }
-    levels = sorted(sort_keys, key=sort_keys.__getitem__)
+    levels = list(sort_keys) if is_ordered(series) else sorted(sort_keys, key=sort_keys.__getitem__)
     code_by_level = {level: float(i) for i, level in enumerate(levels)}
     lookup = np.array([code_by_level.get(label, np.nan) for label in labels] + [np.nan])
     if value_labels := series.attrs.get(VALUE_LABELS_KEY):
         levels = [value_labels.get(to_label(level), level) for level in levels]
     return ColumnValues(lookup[codes], tuple(levels))
+
+
+def is_ordered(series: pd.Series[Any]) -> bool:
+    """Return whether a column declares the order of its levels, as a polars Enum does."""
+    return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
 
 
 def factorize_cells(series: pd.Series[Any]) -> tuple[Index, pd.Index[Any]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import UNTYPED_KEY, ColumnValues, describe_counts, read_labels, read_values
-from heldout.data.labels import Label, get_code
+from heldout.data.labels import YES_NO_VALUES, Label, find_boolean_synonym, get_code
 from heldout.data.outcome import read_numbers
 from heldout.errors import DataError, format_list
 from heldout.state import savable
@@ -24,11 +24,14 @@ class Column:
 
     Attributes:
         name: The column name.
-        levels: A factor's sorted labels, of which the first is the reference. None if numeric.
+        levels: A factor's labels, of which the first is the reference. None if numeric. They are
+            sorted, unless the column is an ordered categorical.
+        is_indicator: Whether a numeric column held only 0 and 1, so that no and yes encode too.
     """
 
     name: str
     levels: tuple[Label, ...] | None = None
+    is_indicator: bool = attrs.field(default=False, eq=False, repr=False)
 
     @property
     def terms(self) -> list[str]:
@@ -65,6 +68,8 @@ class Column:
                 has text, dates or infinite values.
         """
         if self.levels is None:
+            if self.is_indicator and _has_yes_or_no(series):
+                return Column(self.name, (0, 1)).encode(series)
             return read_numbers(series)
         cells = _read_factor(series)
         codes = _match_levels(self.levels, cells.levels or ())
@@ -82,7 +87,15 @@ def read_column(series: pd.Series[Any], *, categorical: bool) -> tuple[Column, A
     """Parse a predictor into its `Column` and encoded values."""
     is_factor = categorical or isinstance(series.dtype, pd.CategoricalDtype)
     cells = _read_factor(series) if is_factor else read_values(series)
-    return Column(str(series.name), cells.levels), cells.values
+    values = cells.values
+    is_indicator = cells.levels is None and ((values == 0) | (values == 1) | np.isnan(values)).all()
+    return Column(str(series.name), cells.levels, bool(is_indicator)), values
+
+
+def _has_yes_or_no(series: pd.Series[Any]) -> bool:
+    if series.dtype.kind in "biuf":
+        return False
+    return any(str(label).casefold() in YES_NO_VALUES for label in read_labels(series).levels or ())
 
 
 def _read_factor(series: pd.Series[Any]) -> ColumnValues:
@@ -92,7 +105,7 @@ def _read_factor(series: pd.Series[Any]) -> ColumnValues:
 
 
 def _match_levels(levels: Sequence[Label], labels: Sequence[Label]) -> dict[Label, float]:
-    """Map labels to indices in `levels`: by equality or, across types, by an unambiguous code."""
+    """Map labels to indices in `levels`: by equality, by an unambiguous code, or as yes/no."""
     indices = {level: float(index) for index, level in enumerate(levels)}
     levels_by_code: dict[Label, list[Label]] = {}
     for level in levels:
@@ -101,6 +114,8 @@ def _match_levels(levels: Sequence[Label], labels: Sequence[Label]) -> dict[Labe
         matches = levels_by_code.get(get_code(label), [])
         if len(matches) == 1 and type(matches[0]) is not type(label):
             indices[label] = indices[matches[0]]
+        elif (synonym := find_boolean_synonym(levels, label)) is not None:
+            indices[label] = indices[synonym]
     return indices
 
 

@@ -4,7 +4,7 @@ import numbers
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ type Label = str | int | float
 MISSING_MARKERS = frozenset({"na", "n/a", "#n/a", "nan", "null", "."})
 NUMBER_PATTERN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 BOOLEAN_VALUES = {"true": 1, "false": 0}
+YES_NO_VALUES = {"yes": 1, "no": 0}
 _NUMBER_REGEX = re.compile(NUMBER_PATTERN)
 
 
@@ -50,6 +51,21 @@ class LabelledCode(str):
 def get_code(label: Label) -> Label:
     """Return the stored value of a label, in canonical form."""
     return label.code if isinstance(label, LabelledCode) else to_label(label)
+
+
+def find_boolean_synonym(labels: Sequence[Label], value: Label) -> Label | None:
+    """If `labels` are no/yes, false/true or 0/1, return the one that `value` spells another way."""
+    if len(labels) != 2:
+        return None
+    label_by_value = {_parse_boolean(label): label for label in labels}
+    return label_by_value.get(_parse_boolean(value)) if set(label_by_value) == {0, 1} else None
+
+
+def _parse_boolean(label: Label) -> int | None:
+    """Return 0 or 1. A value label that contradicts its code, such as 1 for "no", gives None."""
+    value = YES_NO_VALUES.get(str(label).casefold(), to_label(label))
+    is_consistent = not isinstance(label, LabelledCode) or label.code == value
+    return int(value) if value in (0, 1) and is_consistent else None
 
 
 def to_label(cell: object) -> Label:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from heldout.arrays import Array
 from heldout.data.cells import describe_counts, read_labels, read_values, remove_value_labels
-from heldout.data.labels import Label, LabelledCode, get_code, to_label
+from heldout.data.labels import Label, LabelledCode, find_boolean_synonym, get_code, to_label
 from heldout.errors import DataError
 
 # Label pairs whose positive class needs no `event` or `exposed`.
@@ -79,7 +79,7 @@ def normalize_case(label: Label) -> Label:
 
 
 def find_label(labels: Iterable[Label], value: Label) -> Label | None:
-    """Return the label that a user's `value` names, in any letter case or by its code, or None."""
+    """Return the label that `value` names in any letter case, by its code or as yes/no, or None."""
     candidates, named = list(labels), normalize_case(to_label(value))
     matches = [label for label in candidates if normalize_case(label) == named]
     matches.sort(key=lambda label: label != value)
@@ -89,4 +89,5 @@ def find_label(labels: Iterable[Label], value: Label) -> Label | None:
         if isinstance(label, LabelledCode) and normalize_case(label.code) == named
     ]
     # Value labels may themselves be digits: text names a label first, and a number a code.
-    return next(iter(matches + by_code if isinstance(value, str) else by_code + matches), None)
+    matches = matches + by_code if isinstance(value, str) else by_code + matches
+    return matches[0] if matches else find_boolean_synonym(candidates, value)

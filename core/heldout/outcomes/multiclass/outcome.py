@@ -10,9 +10,9 @@ import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Index
-from heldout.data.cells import Label, describe_counts, read_labels
+from heldout.data.cells import Label, describe_counts, is_ordered, read_labels
 from heldout.data.cohort import Cohort
-from heldout.data.outcome import count_classes, find_label, normalize_case
+from heldout.data.outcome import count_classes, find_label
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
@@ -43,7 +43,7 @@ _UNSUPPORTED_METRICS = ("net_benefit", "standardized_net_benefit")
 @savable
 @attrs.frozen
 class MulticlassOutcome(OutcomeType):
-    """`labels` holds the classes in sorted order. An encoded value is an index into it."""
+    """`labels` holds the classes, sorted unless the column is ordered. `y` indexes into it."""
 
     labels: tuple[Label, ...]
 
@@ -74,19 +74,21 @@ class MulticlassOutcome(OutcomeType):
                 f"{MAX_CLASS_COUNT}. Merge rare classes or, if it is a measurement, pass "
                 "outcome_kind='continuous'."
             )
-        return cls(name, sort_labels(counts))
+        return cls(name, tuple(counts) if is_ordered(series) else sort_labels(counts))
 
     def encode(self, frame: pd.DataFrame) -> Array:
         column = read_labels(get_column(frame, self.name))
-        codes = {normalize_case(label): index for index, label in enumerate(self.labels)}
-        unknown = {k: n for k, n in column.count_labels().items() if normalize_case(k) not in codes}
+        matches = {level: find_label(self.labels, level) for level in column.levels or ()}
+        unknown = {k: n for k, n in column.count_labels().items() if matches[k] is None}
         if unknown:
             raise DataError(
                 f"The outcome {self.name!r} has the classes {format_list(map(repr, self.labels))}, "
                 f"but these rows hold {describe_counts(unknown)}. Correct the labels, or fit on "
                 "rows that have every class."
             )
-        lookup = [codes.get(normalize_case(level), np.nan) for level in column.levels or ()]
+        lookup = [
+            np.nan if label is None else self.labels.index(label) for label in matches.values()
+        ]
         return np.array([*lookup, np.nan])[np.nan_to_num(column.values, nan=-1).astype(np.intp)]
 
     def adapt_plugin[T: Plugin](self, kind: str, plugin: T, is_default: bool) -> T | None:

@@ -41,6 +41,8 @@ def read_probabilities(
             f"classes are {format_list(map(repr, by_label))}. Add the class, or correct the label."
         )
     ordered = sort_labels(by_label)
+    if tuple(labels) != sort_labels(labels):  # the outcome's column has its own order
+        ordered = tuple(dict.fromkeys([*labels, *ordered]))
     p = np.column_stack([by_label[label] for label in ordered])
     _check_probabilities(p, source)
     return Categorical(p, ordered)
