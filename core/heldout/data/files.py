@@ -1,6 +1,5 @@
 """Readers for delimited text, workbooks, Parquet and statistical packages' files."""
 
-import datetime
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,19 +11,12 @@ import pandas as pd
 lazy import pyarrow
 lazy import pyarrow.dataset as arrow_dataset
 lazy import pyreadstat
-lazy import python_calamine
 
 from heldout.data.delimited import read_delimited
-from heldout.data.layout import MAX_HEADER_ROW, Grid, extract_table, find_header, find_named_row
+from heldout.data.layout import MAX_HEADER_ROW, extract_table
 from heldout.data.source import ALL_COLUMNS, SOURCE_KEY, FileSource
-from heldout.errors import (
-    DataError,
-    HeldoutError,
-    SettingsError,
-    describe_error,
-    format_list,
-    format_suggestion,
-)
+from heldout.data.workbooks import read_workbook
+from heldout.errors import DataError, HeldoutError, SettingsError, describe_error, format_suggestion
 
 type Markers = str | float | Sequence[str | float]
 
@@ -112,7 +104,9 @@ def read_file(file: File, required_column: str) -> pd.DataFrame:
     except HeldoutError:
         raise
     except Exception as error:  # the reader libraries share no exception type
-        hint = " Set `encoding`." if isinstance(error, UnicodeError | LookupError) else ""
+        # readstat's error is known only by its text.
+        is_encoding = isinstance(error, UnicodeError) or "encoding" in str(error)
+        hint = " Set `encoding`, such as 'utf-8' or 'cp1252'." if is_encoding else ""
         raise DataError(f"Cannot read {str(path)!r}: {describe_error(error)}.{hint}") from error
     frame.attrs = {SOURCE_KEY: attrs.evolve(source, missing=_group_markers(file.missing))}
     return frame
@@ -142,7 +136,7 @@ def _read_by_suffix(
         return convert_arrow_table(dataset.to_table()), FileSource()
     if suffix in _STATISTICAL_FORMATS:
         return _read_statistical(path, file, _STATISTICAL_FORMATS[suffix])
-    read_grid = _read_workbook if suffix in _WORKBOOK_SUFFIXES else read_delimited
+    read_grid = read_workbook if suffix in _WORKBOOK_SUFFIXES else read_delimited
     return extract_table(read_grid(path, file, required_column), file, required_column)
 
 
@@ -169,40 +163,3 @@ def _read_statistical(path: Path, file: File, file_format: str) -> tuple[pd.Data
         if storage_type == "float" and frame[name].dtype.kind == "f":
             frame[name] = frame[name].astype(np.float32)
     return frame, FileSource(value_labels=metadata.variable_value_labels)
-
-
-def _read_workbook(path: Path, file: File, required_column: str) -> Grid:
-    # pandas.read_excel cannot pass load_merged_cells, whose default calamine has deprecated.
-    with path.open("rb") as stream, python_calamine.load_workbook(stream) as workbook:
-        sheets = {
-            sheet.name: _read_sheet(
-                workbook.get_sheet_by_name(sheet.name, load_merged_cells=False), file.decimal or "."
-            )
-            for sheet in workbook.sheets_metadata
-            if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
-        }
-    previews = {name: rows[:MAX_HEADER_ROW] for name, rows in sheets.items()}
-    names = [name for name in sheets if find_named_row(previews[name], required_column) is not None]
-    if file.sheet is not None:
-        names = [name for name in sheets if name == file.sheet]
-    elif not names:
-        names = list(sheets)[:1]
-    if len(names) != 1:
-        raise DataError(
-            f"Set `sheet` to one of the sheets of {path.name!r}: {format_list(map(repr, sheets))}."
-        )
-    rows = sheets[names[0]]
-    header = find_header(previews[names[0]], file, required_column)
-    cells = pd.DataFrame(rows, dtype=str).iloc[header + 1 :]
-    return Grid(rows[header], cells.set_axis(cells.index + 1), separator=None)
-
-
-def _read_sheet(sheet: python_calamine.CalamineSheet, decimal: str) -> list[list[str]]:
-    """Format cells as text. Numeric cells get the decimal mark that text cells are read with."""
-
-    def format_cell(cell: object) -> str:
-        if isinstance(cell, float):
-            return str(int(cell) if cell.is_integer() else cell).replace(".", decimal)
-        return str(cell).removesuffix(" 00:00:00" if isinstance(cell, datetime.date) else "")
-
-    return [list(map(format_cell, row)) for row in sheet.to_python(skip_empty_area=False)]

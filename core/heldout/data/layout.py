@@ -73,6 +73,7 @@ def extract_table(grid: Grid, file: File, required_column: str) -> tuple[pd.Data
         last_row = table.iloc[-1]
         if last_row[last_row != ""].str.fullmatch(_HORIZONTAL_RULE_PATTERN).all():
             table, counts["as a horizontal rule"] = table.iloc[:-1], 1
+    _reject_repeated_header(table, Path(file.path).name)
     summary_rows = find_summary_rows(table, file, grid.separator, required_column)
     table, counts["as a summary"] = table.drop(index=summary_rows), len(summary_rows)
     footer_length = _measure_footer(table) if file.last_row is None else 0
@@ -84,6 +85,20 @@ def extract_table(grid: Grid, file: File, required_column: str) -> tuple[pd.Data
         footer_length=footer_length,
         last_data_row=int(table.index[-footer_length - 1]) if footer_length else 0,
     )
+
+
+def _reject_repeated_header(table: pd.DataFrame, file_name: str) -> None:
+    """Raise for a row that holds most of the column names, as where two files were joined."""
+    names = {name.lower() for name in table.columns if name}
+    if len(names) < 2:
+        return
+    last_named = table.iloc[:, measure_width(table.columns.tolist()) - 1]
+    for row, *cells in table[last_named.str.lower().isin(names)].itertuples(name=None):
+        if len(names.intersection(map(str.lower, cells))) > len(names) / 2:
+            raise DataError(
+                f"Row {row} of {file_name!r} repeats the header. Remove that row or, if it starts "
+                f"another table, set `last_row` to {row - 1}."
+            )
 
 
 def _measure_footer(table: pd.DataFrame) -> int:

@@ -18,10 +18,14 @@ from heldout.data.labels import (
     to_label,
 )
 from heldout.data.number_formats import normalize_numbers, parse_numbers
-from heldout.errors import DataError
+from heldout.errors import DataError, format_list
 
 SOURCE_KEY = "heldout_source"  # in `DataFrame.attrs`
 ALL_COLUMNS = "*"
+UNCALCULATED = "#UNCALCULATED!"  # the text of a workbook's formula that has no stored value
+
+_SPREADSHEET_ERROR_PATTERN = r"#([A-Z_]+[!?]|DIV/0!|GETTING_DATA)"
+_PLACEHOLDER_PATTERN = r"(?i)\[[a-z /]+\]|<na>|not available|n\.a\."
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -67,6 +71,8 @@ class FileSource:
         series = widen_floats(series)
         if markers:
             series = _mask_markers(series, texts, numbers)
+        if self.is_untyped:
+            _reject_spreadsheet_errors(series)
         if self.footer_length:
             self._reject_footer(series)
         if "" not in texts and not allow_ambiguous:
@@ -104,17 +110,32 @@ def _mask_markers(series: pd.Series[Any], texts: set[str], numbers: list[Any]) -
     return series.cat.remove_unused_categories() if is_categorical else series
 
 
-def _reject_ambiguous_markers(series: pd.Series[str]) -> None:
-    """Raise for a marker such as "NA" among labels, unless those are two-letter codes."""
-    is_marker = series.str.lower().isin(MISSING_MARKERS)
-    if not is_marker.any():
-        return
-    labels, marker = series[~is_marker].dropna(), series[is_marker].iloc[0]
-    is_code = labels.str.fullmatch("[A-Z]{2}").all() and (series[is_marker] == "NA").all()
-    if not is_code and not labels.str.fullmatch(f"(?i){NUMBER_PATTERN}|true|false").all():
+def _reject_spreadsheet_errors(series: pd.Series[str]) -> None:
+    errors = series[series.str.fullmatch(_SPREADSHEET_ERROR_PATTERN)].unique().tolist()
+    if UNCALCULATED in errors:
         raise DataError(
-            f"Column {series.name!r} holds {marker!r}, which may be a label or may mean a missing "
-            f"value. Add {marker!r} to `missing` for a missing value, or '' for a label."
+            f"Column {series.name!r} has formulas without a stored value. Open the workbook in a "
+            "spreadsheet program and save it, which calculates them."
+        )
+    if errors:
+        raise DataError(
+            f"Column {series.name!r} holds the spreadsheet error {format_list(map(repr, errors))}. "
+            "Correct those cells, or add the value to `missing`."
+        )
+
+
+def _reject_ambiguous_markers(series: pd.Series[str]) -> None:
+    """Raise for a marker such as "NA" among labels, and for one such as "[Unknown]" anywhere."""
+    is_marker = series.str.lower().isin(MISSING_MARKERS)
+    is_ambiguous = series.str.fullmatch(_PLACEHOLDER_PATTERN)
+    labels = series[~is_marker & ~is_ambiguous].dropna()
+    if is_marker.any() and not labels.str.fullmatch(f"(?i){NUMBER_PATTERN}|true|false").all():
+        is_ambiguous |= is_marker
+    if is_ambiguous.any():
+        markers = format_list(map(repr, series[is_ambiguous].unique()))
+        raise DataError(
+            f"Column {series.name!r} holds {markers}, which may be a label or may mean a missing "
+            f"value. Add {markers} to `missing` for a missing value, or '' for a label."
         )
 
 

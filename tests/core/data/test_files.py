@@ -110,15 +110,12 @@ def test_na_in_text_column_is_not_inferred_as_missing(tmp_path):
             .rows["analysed"]
         )
 
-    assert (
-        count_analysed_rows(["NA", "EU", "AS"])
-        == count_analysed_rows(["None", "Mild", "Severe"])
-        == 119
-    )
-    with pytest.raises(heldout.DataError, match="'NA', which may be a label"):
-        count_analysed_rows(["NA", "urban", "rural"])
+    assert count_analysed_rows(["None", "Mild", "Severe"]) == 119
+    for marker in ("NA", "[Not Available]"):
+        with pytest.raises(heldout.DataError, match=r"which may be a label.*`missing`"):
+            count_analysed_rows([marker, "EU", "AS"])
+        assert count_analysed_rows([marker, "EU", "AS"], missing=marker) == 79
     assert count_analysed_rows(["NA", "urban", "rural"], missing=[]) == 119
-    assert count_analysed_rows(["NA", "urban", "rural"], missing=["NA"]) == 79
 
 
 def test_missing_option_accepts_numbers(tmp_path):
@@ -133,6 +130,27 @@ def test_value_label_in_numeric_column_is_rejected(tmp_path):
     with pytest.raises(heldout.DataError, match=r"999 labelled 'refused'.*`missing`"):
         run_study(tmp_path / "a.sav")
     assert_matches_frame(File(tmp_path / "a.sav", missing=["refused"]))
+
+
+@pytest.mark.parametrize("column", ["age", "site"])
+@pytest.mark.parametrize(
+    ("cell", "message"), [("#VALUE!", "'#VALUE!'.*`missing`"), ("=1+1", "without a stored value")]
+)
+def test_workbook_cell_without_a_value_is_rejected_if_used(tmp_path, column, cell, message):
+    data = DATA.assign(unused=cell)
+    data.to_excel(path := tmp_path / "a.xlsx")
+    assert_matches_frame(path)
+    data.assign(**{column: data[column].astype(object).mask(data.index == 7, cell)}).to_excel(path)
+    with pytest.raises(heldout.DataError, match=f"'{column}'.*{message}"):
+        run_study(path)
+
+
+def test_utf8_in_stata_13_requires_encoding(tmp_path):
+    data = DATA.assign(site=DATA.site.str.encode("utf-8").str.decode("latin-1"))
+    data.assign(note="あ".encode().decode("latin-1")).to_stata(tmp_path / "a.dta", version=117)
+    with pytest.raises(heldout.DataError, match="`encoding`"):
+        run_study(tmp_path / "a.dta")
+    assert_matches_frame(File(tmp_path / "a.dta", encoding="utf-8"))
 
 
 def test_sheet_is_inferred_only_if_outcome_column_is_unique(tmp_path):
@@ -155,10 +173,11 @@ def test_sheet_is_inferred_only_if_outcome_column_is_unique(tmp_path):
         ("a.csv", "y,age\n", "no rows"),
         ("a.csv", CSV_TEXT + "1,50,5,c,9,1,120\n", "Row 122 .* more cells"),
         ("a.csv", CSV_TEXT.replace("sbp", "age"), "2 columns named 'age'"),
+        ("a.csv", CSV_TEXT + "\ufeff" + CSV_TEXT, "Row 122 .* repeats the header"),
         ("a.xlsx", CSV_TEXT, "Cannot read"),
         ("a.dta", CSV_TEXT, "Cannot read"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_malformed_file_raises_data_error(tmp_path, name, content, message):
     with pytest.raises(heldout.DataError, match=message):
