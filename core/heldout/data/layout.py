@@ -5,19 +5,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
+import numpy as np
 import pandas as pd
 
+from heldout.arrays import Array
 from heldout.data.labels import normalize_text
+from heldout.data.number_formats import normalize_numbers, parse_numbers
 from heldout.data.source import FileSource
-from heldout.data.summary_rows import find_summary_rows
 from heldout.errors import DataError
 
 if TYPE_CHECKING:
     from heldout.data.files import File
 
 MAX_HEADER_ROW = 50
-_MAX_FOOTER_LENGTH = 50
-_HORIZONTAL_RULE_PATTERN = "[-=_*~`\u2013\u2014\u2500 ]{3,}"  # a lone "-", or "+++", can be a value
+_TAIL_LENGTH = 10
+_MIN_TERM_COUNT = 5  # a sum of fewer non-zero terms equals the next value too often by chance
+_STATISTIC_PATTERN = (
+    r"(?i)((grand |sub-?)?totals?|sum|overall|mean|average|avg|median|sd)\W*(\(.*\))?"
+)
 _NUMBER_REGEX = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 
@@ -70,20 +75,14 @@ def extract_table(grid: Grid, file: File, required_column: str) -> tuple[pd.Data
     counts = {"after last_row": len(filled) - len(table)}
     if len(table):
         counts["as blank"] = int((~is_filled.loc[: table.index[-1]]).sum())
-        last_row = table.iloc[-1]
-        if last_row[last_row != ""].str.fullmatch(_HORIZONTAL_RULE_PATTERN).all():
-            table, counts["as a horizontal rule"] = table.iloc[:-1], 1
     _reject_repeated_header(table, Path(file.path).name)
-    summary_rows = find_summary_rows(table, file, grid.separator, required_column)
-    table, counts["as a summary"] = table.drop(index=summary_rows), len(summary_rows)
-    footer_length = _measure_footer(table) if file.last_row is None else 0
+    if file.last_row is None and len(table) > 2:
+        _reject_footer(table, file, grid.separator, required_column)
     return table, FileSource(
         is_untyped=True,
         separator=grid.separator,
         decimal=file.decimal,
         skipped_counts={reason: count for reason, count in counts.items() if count},
-        footer_length=footer_length,
-        last_data_row=int(table.index[-footer_length - 1]) if footer_length else 0,
     )
 
 
@@ -101,17 +100,49 @@ def _reject_repeated_header(table: pd.DataFrame, file_name: str) -> None:
             )
 
 
-def _measure_footer(table: pd.DataFrame) -> int:
-    """Count the final rows without numbers that have one cell each, or follow a blank row."""
-    tail, length, is_sparse = table.tail(_MAX_FOOTER_LENGTH), 0, table.shape[1] > 1
-    rows = tail.to_numpy().tolist()
-    for index in range(len(rows) - 1, 0, -1):
-        if _has_number(rows[index]):
-            break
-        is_sparse &= _count_nonempty(rows[index]) == 1
-        if is_sparse or tail.index[index] - tail.index[index - 1] > 1:
-            length = len(rows) - index
-    return length if length < len(table) / 2 else 0
+def _reject_footer(table: pd.DataFrame, file: File, separator: str | None, column: str) -> None:
+    rows = _find_footer_rows(table)
+    for name, cells in table.items():
+        if normalize_text(name).casefold() == normalize_text(column).casefold():
+            values = parse_numbers(normalize_numbers(cells, file.decimal, separator))
+            rows += _find_summary_rows(table, np.where(np.isfinite(values), values, 0))
+    if rows:
+        raise DataError(
+            f"Row {min(rows)} of {Path(file.path).name!r} looks like a total or a note. Remove the "
+            f"row, or set `last_row` to the last row of data ({table.index[-1]} keeps every row)."
+        )
+
+
+def _find_footer_rows(table: pd.DataFrame) -> list[int]:
+    """Return the final rows that name a statistic, or hold only text that no other row has."""
+    rows = []
+    for row, *cells in table.tail(_TAIL_LENGTH).itertuples(name=None):
+        is_note = "" in cells and not _has_number(cells)
+        is_unique = (
+            (table.iloc[:, index] == cell).sum() == 1
+            for index, cell in enumerate(cells)
+            if cell and (is_note or re.fullmatch(_STATISTIC_PATTERN, cell))
+        )
+        if (all if is_note else any)(is_unique):
+            rows.append(row)
+    return rows
+
+
+def _find_summary_rows(table: pd.DataFrame, values: Array) -> list[int]:
+    """Return the rows that hold the sum of the `values` above, or an unlabelled final mean."""
+    above, below = values[:-1], values[1:]
+    is_sum = np.isclose(below, above.cumsum(), rtol=1e-3, atol=0)
+    is_sum &= np.abs(below) > np.maximum.accumulate(np.abs(above))
+    is_sum &= (above != 0).cumsum() >= _MIN_TERM_COUNT
+    rows = [
+        row
+        for row in table.index[1:][is_sum]
+        if row == table.index[-1] or table.loc[row].str.contains("(?i)total|sum").any()
+    ]
+    is_mean = abs(values[-1] - above.mean()) < above.std() / 20 and values[-1] != 0
+    if is_mean and (table.iloc[:-1, (table.iloc[-1] == "").to_numpy()] != "").all().any():
+        rows.append(table.index[-1])
+    return rows
 
 
 def _count_nonempty(row: list[str]) -> int:

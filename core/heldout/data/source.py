@@ -13,7 +13,6 @@ from heldout.data.labels import (
     NUMBER_PATTERN,
     Label,
     LabelledCode,
-    is_text_label,
     normalize_text,
     to_label,
 )
@@ -39,8 +38,6 @@ class FileSource:
         missing: Missing-value markers by column name, or by `ALL_COLUMNS`.
         value_labels: Each labelled column's label by code.
         skipped_counts: The number of rows below the header that are not data, by reason.
-        footer_length: The number of final rows that look like notes.
-        last_data_row: The 1-based number in the file of the row before those.
     """
 
     is_untyped: bool = False
@@ -49,8 +46,6 @@ class FileSource:
     missing: Mapping[str, Sequence[Label]] = attrs.field(factory=dict)
     value_labels: Mapping[str, Mapping[Label, str]] = attrs.field(factory=dict)
     skipped_counts: Mapping[str, int] = attrs.field(factory=dict)
-    footer_length: int = 0
-    last_data_row: int = 0
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # pandas deep-copies `attrs` in every operation
@@ -73,8 +68,6 @@ class FileSource:
             series = _mask_markers(series, texts, numbers)
         if self.is_untyped:
             _reject_spreadsheet_errors(series)
-        if self.footer_length:
-            self._reject_footer(series)
         if "" not in texts and not allow_ambiguous:
             if self.is_untyped:
                 _reject_ambiguous_markers(series)
@@ -86,15 +79,6 @@ class FileSource:
             VALUE_LABELS_KEY: LabelledCode.from_value_labels(value_labels),
         }
         return series
-
-    def _reject_footer(self, series: pd.Series[str]) -> None:
-        body, footer = series.iloc[: -self.footer_length], series.iloc[-self.footer_length :]
-        for text in footer[~footer.isin(body)].dropna():
-            if is_text_label(to_label(text)):
-                raise DataError(
-                    f"Column {series.name!r} ends with {text!r}, which looks like a note below the "
-                    f"table. Set `last_row` to the last row of data, such as {self.last_data_row}."
-                )
 
 
 def _mask_markers(series: pd.Series[Any], texts: set[str], numbers: list[Any]) -> pd.Series[Any]:

@@ -46,9 +46,6 @@ TEXT_VARIANTS = {
     "row names": DATA.to_csv(),
     "NA among numbers": DATA.to_csv(index=False, na_rep="NA"),
     "upper-case header": DATA.rename(columns=str.upper).to_csv(index=False),
-    "horizontal rule": CSV_TEXT + "-----\n",
-    "fenced": f"```csv\n{CSV_TEXT}```\n",
-    "totals": CSV_TEXT + f"{DATA.exposed.sum()},,Total,,{DATA.y.sum()},\n",
 }
 
 

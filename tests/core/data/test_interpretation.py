@@ -184,36 +184,36 @@ def test_stray_quotes_do_not_merge_rows(write_text):
 
 
 @pytest.mark.parametrize(
-    ("footer", "row_count"),
-    [(f"Total,{TOTALS}Mean,{MEANS}", 2), (f"Total (n=40),{TOTALS}", 1), (f"\nAverage:,{MEANS}", 1)],
-)
-def test_summary_rows_are_skipped_and_counted(write_text, footer, row_count):
-    cohort = load_cohort(write_text(SCORES_TEXT + footer), "sbp")
-    assert cohort.sample.y.tolist() == DATA.sbp.tolist()
-    assert count_flow(cohort)["skipped as a summary"] == row_count
-
-
-@pytest.mark.parametrize(
     "footer",
-    [f",{TOTALS}", f",{MEANS}", "Total,9000,1\n", f"Subtotal,{TOTALS}" + "a,120,50\n" * 20],
-    ids=range(4),
+    [
+        f"Total (n=40),{TOTALS}Mean,{MEANS}",
+        f"Summe,{TOTALS}",
+        f",{TOTALS}",
+        f",{MEANS}",
+        "Average:,9000,1\n",
+        f"Subtotal,{TOTALS}" + "a,120,50\n" * 20,
+        "Source: registry\nExported by,A. Smith\n",
+        "-----\n",
+    ],
+    ids=range(8),
 )
-def test_unverified_summary_row_requires_last_row(write_text, footer):
+def test_summary_or_note_requires_last_row(write_text, footer):
     with pytest.raises(heldout.DataError, match=r"Row 42 .*`last_row`"):
         load_cohort(write_text(SCORES_TEXT + footer), "sbp")
     flow = count_flow(load_cohort(write_text(SCORES_TEXT + footer, last_row=41), "sbp"))
     assert (flow["read"], flow["skipped after last_row"]) == (40, footer.count("\n"))
 
 
-@pytest.mark.parametrize("word", ["Average", "Total"])
-def test_data_row_with_a_summary_word_is_kept(write_text, word):
-    assert len(load_cohort(write_text(f"{SCORES_TEXT}{word},131.5,44\n"), "sbp").rows) == 41
+def test_data_row_with_a_summary_word_can_be_kept(write_text):
+    row = "Average,131.5,44\n"
+    assert len(load_cohort(write_text(SCORES_TEXT + row, last_row=42), "sbp").rows) == 41
+    assert len(load_cohort(write_text(SCORES_TEXT + row * 2), "sbp").rows) == 42
 
 
 def test_workbook_notes_require_last_row(tmp_path):
     notes = pd.DataFrame({"y": [None, "Source: registry"]})
     pd.concat([DATA, notes]).to_excel(path := tmp_path / "a.xlsx", index=False)
-    with pytest.raises(heldout.DataError, match=r"`last_row`.* 41"):
+    with pytest.raises(heldout.DataError, match=r"Row 43 .*`last_row`"):
         load_cohort(path)
     assert load_cohort(File(path, last_row=41)).sample.y.tolist() == DATA.y.tolist()
 

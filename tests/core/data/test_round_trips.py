@@ -50,7 +50,7 @@ def test_file_round_trip_preserves_encoded_values(tmp_path_factory, suffix, fram
 
 # Short decimals and integers below 10,000 include the cells that either decimal mark can read.
 NUMBER_STRATEGY = st.integers(-9999, 9999) | st.integers(0, 99_999).map(lambda value: value / 1000)
-UNUSED_CELLS = ["1,2", "1.250", "950", '"', "Total", "Average", "NA", "y", "a;b c", "---", "", "7"]
+UNUSED_CELLS = ["1,2", "1.250", "950", '"', "NA", "y", "a;b c", "---", "", "7"]
 BINARY_WRITERS = {
     "xlsx": lambda frame, path: frame.to_excel(path, index=False),
     "parquet": pd.DataFrame.to_parquet,
