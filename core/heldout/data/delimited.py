@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from heldout.errors import DataError, format_list
 if TYPE_CHECKING:
     from heldout.data.files import File
 
-_SEPARATORS = (",", ";", "\t", "|")
+_SEPARATORS = (",", ";", "\t", "|", " ")
 _PREVIEW_LENGTH = 2**22
 
 
@@ -37,21 +38,11 @@ def read_delimited(path: Path, file: File, required_column: str) -> Grid:
         ) from error
     cells.index += header_index + 2
     data = cells.loc[: file.last_row]
-    # R's write.table gives row names no header cell. Unquoted after commas, the extra cell could
-    # as well come from a decimal comma.
-    widths = {len(row) for row in first_rows[header_index + 1 : file.last_row] if row}
-    if (
-        widths == {len(header) + 1}
-        and (separator != "," or body.startswith('"'))
-        and (data[len(header)] != "").any()
-        and data[0][data[0] != ""].is_unique
-    ):
-        header = ["", *header]
     if (is_too_long := (data.iloc[:, len(header) :] != "").any(axis="columns")).any():
         raise DataError(
             f"Row {is_too_long.idxmax()} of {path.name!r} has more cells than the header's "
             f"{len(header)}. Quote cells that hold {separator!r}, or set `separator`, `header_row` "
-            "or `last_row`."
+            "or `last_row`. In R's write.table, pass row.names = FALSE."
         )
     if file.quote is None and '"' in body:
         _reject_merged_rows(data.iloc[:, : len(header)], separator, path)
@@ -78,16 +69,14 @@ def _choose_separator(text: str, file: File, required_column: str) -> str:
 
     def score_separator(separator: str) -> tuple[bool, bool, int]:
         rows = _parse_first_rows(text, _choose_dialect(text, separator, file))[0]
-        index = find_header(rows, file, required_column)
-        is_named, width = (
-            find_named_row(rows, required_column) is not None,
-            measure_width(rows[index]),
+        is_named = find_named_row(rows, required_column) is not None
+        return (
+            is_named,
+            separator != " ",
+            measure_width(rows[find_header(rows, file, required_column)]),
         )
-        if separator == " ":
-            is_named &= any(len(row) - len(rows[index]) in (0, 1) for row in rows[index + 1 :][:2])
-        return is_named, separator != " ", width
 
-    return max((*_SEPARATORS, " "), key=score_separator)
+    return max(_SEPARATORS, key=score_separator)
 
 
 def _choose_dialect(text: str, separator: str, file: File) -> dict[str, Any]:
@@ -129,21 +118,15 @@ def _parse_cells(body: str, dialect: dict[str, Any], column_count: int) -> pd.Da
 
 
 def _reject_merged_rows(cells: pd.DataFrame, separator: str, path: Path) -> None:
-    """Raise if a multi-line cell has the shape of whole rows, as between two stray quotes."""
-    separator_count = cells.shape[1] - 1
-    for index, (_, series) in enumerate(cells.items()):
-        for row, cell in series[series.str.contains("[\r\n]")].items():
-            first, *middle, last = (cell + "x").replace("\r", "\n").split("\n")
-            if (
-                first.count(separator) >= separator_count - index
-                and all(line.count(separator) >= separator_count for line in middle if line)
-                and last.count(separator) >= index
-            ):
-                raise DataError(
-                    f"A quotation mark in row {row} of {path.name!r} opens a cell that encloses "
-                    "the following rows. Set `quote` to '' if quotation marks are ordinary "
-                    "characters, or to '\"' if the cell is meant to span lines."
-                )
+    """Raise if a multi-line cell has the separators of a whole row, as between two stray quotes."""
+    for _, series in cells.items():
+        counts = series[series.str.contains("[\r\n]")].str.count(re.escape(separator))
+        if (is_merged := counts >= cells.shape[1] - 1).any():
+            raise DataError(
+                f"A quotation mark in row {is_merged.idxmax()} of {path.name!r} opens a cell that "
+                "encloses the following rows. Set `quote` to '' if quotation marks are ordinary "
+                "characters, or to '\"' if the cell is meant to span lines."
+            )
 
 
 def _reject_short_rows(cells: pd.DataFrame, path: Path) -> None:

@@ -105,7 +105,7 @@ def _reject_footer(table: pd.DataFrame, file: File, separator: str | None, colum
     for name, cells in table.items():
         if normalize_text(name).casefold() == normalize_text(column).casefold():
             values = parse_numbers(normalize_numbers(cells, file.decimal, separator))
-            rows += _find_summary_rows(table, np.where(np.isfinite(values), values, 0))
+            rows += _find_summary_rows(table, values)
     if rows:
         raise DataError(
             f"Row {min(rows)} of {Path(file.path).name!r} looks like a total or a note. Remove the "
@@ -130,6 +130,10 @@ def _find_footer_rows(table: pd.DataFrame) -> list[int]:
 
 def _find_summary_rows(table: pd.DataFrame, values: Array) -> list[int]:
     """Return the rows that hold the sum of the `values` above, or an unlabelled final mean."""
+    is_present = np.isfinite(values)
+    if is_present.sum() < 3:
+        return []
+    table, values = table[is_present], values[is_present]
     above, below = values[:-1], values[1:]
     is_sum = np.isclose(below, above.cumsum(), rtol=1e-3, atol=0)
     is_sum &= np.abs(below) > np.maximum.accumulate(np.abs(above))
@@ -139,7 +143,7 @@ def _find_summary_rows(table: pd.DataFrame, values: Array) -> list[int]:
         for row in table.index[1:][is_sum]
         if row == table.index[-1] or table.loc[row].str.contains("(?i)total|sum").any()
     ]
-    is_mean = abs(values[-1] - above.mean()) < above.std() / 20 and values[-1] != 0
+    is_mean = abs(values[-1] - above.mean()) < above.std() / 20
     if is_mean and (table.iloc[:-1, (table.iloc[-1] == "").to_numpy()] != "").all().any():
         rows.append(table.index[-1])
     return rows

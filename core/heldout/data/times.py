@@ -1,5 +1,6 @@
 """Parsing of a time column: numbers as they are, and dates as days since 1970-01-01."""
 
+import re
 import warnings
 from typing import Any
 
@@ -11,9 +12,9 @@ from heldout.data.cells import ColumnValues, read_labels, remove_value_labels
 from heldout.data.labels import Label, to_label
 from heldout.errors import DataError, SettingsError
 
-_FIELDS_PATTERN = r"^(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b(.*)$"
-# The indices of the year, the month and the day among three numeric fields.
-_FIELD_ORDERS = ((2, 1, 0), (2, 0, 1), (0, 1, 2))
+_YEAR_LAST_PATTERN = r"^(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4})\b"
+# A four-digit year, with a month's name or before the month. dateutil would accept 2020-13-01.
+_UNAMBIGUOUS_REGEX = re.compile(r"\d{4}([-/.](0?[1-9]|1[0-2])\b|\W?Q)|.*[A-Za-z]{3}.*\d{4}")
 _DAY = pd.Timedelta(days=1)
 
 
@@ -79,41 +80,20 @@ def _reject_numeric_dates(numbers: Array, levels: tuple[Label, ...], name: str) 
 
 
 def _infer_dates(texts: pd.Series[str], name: str) -> Array:
-    """Parse dates whose field order is certain, and raise `DataError` for any others."""
-    fields = texts.str.extract(_FIELDS_PATTERN).dropna()
-    dates = _parse_unambiguous_dates(texts.drop(index=fields.index))
-    if len(fields):
-        candidates = [_parse_fields(fields, order) for order in _FIELD_ORDERS]
-        valid = [days for days in candidates if days is not None]
-        if not valid or not all(days.equals(valid[0]) for days in valid):
-            problem = "in which the day cannot be told from the month or the year"
-            raise _make_format_error(name, texts[fields.index[0]], problem)
-        dates = pd.concat([dates, valid[0]]).sort_index()
-    if dates.isna().any():
-        raise _make_format_error(name, texts[dates.isna()].iloc[0], "which cannot be parsed")
-    if np.ptp(dates.to_numpy()) > 50 * 365 and not texts.str.contains(r"\d{4}").all():
-        raise _make_format_error(name, texts.iloc[0], "whose century is not certain")
-    return np.asarray(dates, np.float64)
+    """Parse dates with a four-digit year whose field order is certain, or raise `DataError`."""
+    day_first, month_first = (
+        _parse_unambiguous_dates(texts.str.replace(_YEAR_LAST_PATTERN, template, regex=True))
+        for template in (r"\3-\2-\1", r"\3-\1-\2")
+    )
+    valid = [days for days in (day_first, month_first) if not np.isnan(days).any()]
+    if not valid or not np.array_equal(valid[0], valid[-1]):
+        example = texts.iloc[int((day_first != month_first).argmax())]
+        problem = "in which the day cannot be told from the month or the year"
+        raise _make_format_error(name, example, problem)
+    return valid[0]
 
 
-def _parse_unambiguous_dates(texts: pd.Series[str]) -> pd.Series[float]:
-    """Return days for texts with a four-digit year or a month's name, and otherwise NaN."""
-    is_complete = texts.str.contains(r"\d{4}|\d\W*[A-Za-z]{3,}\W*\d|[A-Za-z]{3,} \d+\W+\d")
-    # dateutil would swap the day and the month of 2020-13-01.
-    is_complete &= ~texts.str.match(r"\d{4}[-/.](1[3-9]|[2-9]\d)")
+def _parse_unambiguous_dates(texts: pd.Series[str]) -> Array:
+    texts = texts.where([bool(_UNAMBIGUOUS_REGEX.match(text)) for text in texts])
     with warnings.catch_warnings(action="ignore"):
-        dates = pd.to_datetime(texts.where(is_complete), format="mixed", errors="coerce", utc=True)
-    return pd.Series(_count_days(dates.where(dates.dt.year >= 1000)), index=texts.index)
-
-
-def _parse_fields(fields: pd.DataFrame, order: tuple[int, int, int]) -> pd.Series[float] | None:
-    """Return days under one field order, or None if that order does not suit every date."""
-    year, month, day = (fields[index] for index in order)
-    numbers = year.astype(int)
-    if numbers.between(1, 31).all() and numbers.nunique() > 28:  # the days of a month
-        return None
-    if (day.str.len() > 2).any() or (year.str.len() < 2).any() or (month.astype(int) > 12).any():
-        return None
-    numbers += np.select([numbers < 69, numbers < 100], [2000, 1900])
-    days = _parse_unambiguous_dates(numbers.astype(str) + "-" + month + "-" + day + fields[3])
-    return None if days.isna().any() else days
+        return _count_days(pd.to_datetime(texts, format="mixed", errors="coerce", utc=True))

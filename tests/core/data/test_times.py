@@ -14,7 +14,7 @@ def count_days(dates):
 
 
 @pytest.mark.parametrize(
-    "date_format", ["%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y %H:%M", "%d-%b-%y", "%d%b%Y", "%B %d, %Y"]
+    "date_format", ["%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y %H:%M", "%d-%b-%Y", "%d%b%Y", "%B %d, %Y"]
 )
 def test_unambiguous_dates_become_days(date_format):
     times = read_times(DAYS.dt.strftime(date_format))
@@ -30,6 +30,8 @@ def test_typed_dates_durations_and_numbers_keep_their_gaps():
     ("date_format", "dtype"),
     [
         ("%y-%m-%d", str),
+        ("%d/%m/%Y", str),
+        ("%d-%b-%y", str),
         ("%m.%Y", str),
         ("%m.%Y", float),
         ("%m.%y", str),
