@@ -1,6 +1,8 @@
 """Imputers: learned from the training predictors alone, and applied to every later row."""
 
 import abc
+import itertools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import attrs
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 lazy from sklearn.base import clone
 lazy from sklearn.compose import ColumnTransformer
-lazy from sklearn.impute import IterativeImputer
+lazy from sklearn.linear_model import BayesianRidge, RidgeCV
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.features import Column, Features
@@ -16,6 +18,10 @@ from heldout.data.sample import Sample
 from heldout.errors import DataError
 from heldout.state import savable
 from heldout.stats.quantiles import compute_weighted_quantiles
+
+_MAX_ROUNDS = 10
+# The chain has converged when no row changes by more than this fraction of the largest value.
+_CHAIN_TOLERANCE = 1e-3
 
 
 class Imputer(abc.ABC):
@@ -37,10 +43,7 @@ def fit_imputer(sample: Sample, seed: int) -> Imputer:
             # A model cannot have learned what a missing value means in a complete column.
             return MedianImputer.fit(sample, passed=is_incomplete, flagged=none)
         case "iterative":
-            imputer = TransformerImputer.fit(sample, IterativeImputer(), seed)
-            return attrs.evolve(
-                imputer, transformer=RegressionChain.from_iterative(imputer.transformer)
-            )
+            return TransformerImputer.fit_chain(sample)
     return TransformerImputer.fit(sample, sample.imputer, seed)
 
 
@@ -93,22 +96,33 @@ class TransformerImputer(Imputer):
 
     @classmethod
     def fit(cls, sample: Sample, transformer: Any, seed: int) -> Self:
-        transformer, none = clone(transformer), np.zeros(len(sample.x.columns), bool)
+        transformer = clone(transformer)
         parameters = transformer.get_params()
         unseeded = [
             k for k, v in parameters.items() if k.split("__")[-1] == "random_state" and v is None
         ]
         transformer.set_params(**dict.fromkeys(unseeded, seed))
-        imputer = cls(
+        parts = (transformer, *parameters.values())
+        expands_factors = not any(isinstance(part, ColumnTransformer) for part in parts)
+        imputer = cls._wrap_transformer(sample, transformer, expands_factors)
+        transformer.fit(imputer._build_input(sample.repeated().x))
+        return imputer
+
+    @classmethod
+    def fit_chain(cls, sample: Sample) -> Self:
+        imputer = cls._wrap_transformer(sample, None, expands_factors=True)
+        inputs = imputer._build_input(sample.repeated().x).to_numpy(np.float64)
+        return attrs.evolve(imputer, transformer=RegressionChain.fit(inputs, sample.x.columns))
+
+    @classmethod
+    def _wrap_transformer(cls, sample: Sample, transformer: Any, expands_factors: bool) -> Self:
+        none = np.zeros(len(sample.x.columns), bool)
+        return cls(
             transformer,
             MedianImputer.fit(sample, passed=~none, flagged=none),
             MedianImputer.fit(sample, passed=none, flagged=none).fill_values,
-            not any(
-                isinstance(part, ColumnTransformer) for part in (transformer, *parameters.values())
-            ),
+            expands_factors,
         )
-        transformer.fit(imputer._build_input(sample.repeated().x))
-        return imputer
 
     def transform(self, x: Features) -> Features:
         output = self._label_output(
@@ -169,28 +183,49 @@ class TransformerImputer(Imputer):
 @savable
 @attrs.frozen(eq=False)
 class RegressionChain:
-    """The coefficients of a fitted `IterativeImputer`, which are applied without scikit-learn.
+    """Regressions of each predictor on the others, which are applied in turn.
+
+    For numeric predictors it equals scikit-learn's `IterativeImputer`, bounded by the observed
+    ranges. A factor's indicators are imputed together, from the other predictors alone.
 
     Attributes:
         means: The initial value of each column.
         targets: The column that each step imputes.
         slopes: Each step's coefficients, shape (steps, columns).
         intercepts: Each step's intercept.
+        bounds: Each column's least and greatest imputed value, shape (columns, 2). None for none.
     """
 
     means: Array
     targets: Index
     slopes: Array
     intercepts: Array
+    bounds: Array | None = None
 
     @classmethod
-    def from_iterative(cls, imputer: Any) -> Self:
-        steps, means = imputer.imputation_sequence_, imputer.initial_imputer_.statistics_
-        slopes = np.zeros((len(steps), len(means)))
-        for row, step in zip(slopes, steps, strict=True):
-            row[step.neighbor_feat_idx] = step.estimator.coef_
-        targets = np.array([step.feat_idx for step in steps], np.intp)
-        return cls(means, targets, slopes, np.array([s.estimator.intercept_ for s in steps]))
+    def fit(cls, inputs: Array, columns: Sequence[Column]) -> Self:
+        """Learn from `inputs`, which has an indicator for each level of a factor in `columns`."""
+        is_missing, means = np.isnan(inputs), np.nanmean(inputs, axis=0)
+        bounds = np.column_stack([np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)])
+        values = np.where(is_missing, means, inputs)
+        widths = (1 if column.levels is None else len(column.levels) for column in columns)
+        edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
+        blocks = [np.arange(start, stop) for start, stop in edges if start < stop]
+        blocks.sort(key=lambda block: is_missing[:, block[0]].sum())
+        steps = [(np.empty(0, np.intp), np.empty((0, len(means))), np.empty(0))]
+        for _ in range(_MAX_ROUNDS if len(blocks) > 1 else 0):
+            previous = values.copy()
+            for block in blocks:
+                rows = is_missing[:, block[0]]
+                slopes, intercepts = _regress_block(values[~rows], block)
+                imputed = values[rows] @ slopes.T + intercepts
+                values[np.ix_(rows, block)] = imputed.clip(*bounds[block].T)
+                steps.append((block, slopes, intercepts))
+            change = np.abs(values - previous).sum(axis=1).max()
+            if change <= _CHAIN_TOLERANCE * np.abs(bounds).max():
+                break
+        targets, slopes, intercepts = map(np.concatenate, zip(*steps, strict=True))
+        return cls(means, targets, slopes, intercepts, bounds)
 
     def transform(self, inputs: pd.DataFrame) -> pd.DataFrame:
         values = inputs.to_numpy(np.float64)
@@ -198,8 +233,21 @@ class RegressionChain:
         values = np.where(is_missing, self.means, values)
         for j, slopes, intercept in zip(self.targets, self.slopes, self.intercepts, strict=True):
             rows = np.flatnonzero(is_missing[:, j])
-            values[rows, j] = values[rows] @ slopes + intercept
+            imputed = values[rows] @ slopes + intercept
+            values[rows, j] = imputed if self.bounds is None else imputed.clip(*self.bounds[j])
         return pd.DataFrame(values, columns=inputs.columns)
+
+
+def _regress_block(values: Array, block: Index) -> tuple[Array, Array]:
+    """Return the slopes and intercepts of the columns `block`, on all the other columns."""
+    others = np.setdiff1d(np.arange(values.shape[1]), block)
+    x, y, slopes = values[:, others], values[:, block], np.zeros((len(block), values.shape[1]))
+    if len(block) == 1:
+        slopes[:, others] = BayesianRidge().fit(x, y[:, 0]).coef_
+    elif (is_varying := np.ptp(x, axis=0) > 0).any():
+        scale = np.where(is_varying, x.std(axis=0), 1)
+        slopes[:, others] = RidgeCV(np.logspace(-1, 6, 8)).fit(x / scale, y).coef_ / scale
+    return slopes, y.mean(axis=0) - slopes @ values.mean(axis=0)
 
 
 def _find_typical_value(column: Column, values: Array, counts: Index) -> float:

@@ -9,7 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import heldout
-from tests.support import PREDICTORS, make_bootstrap, run_study, simulate_cohort
+from heldout.training.imputation import fit_imputer
+from tests.support import PREDICTORS, make_bootstrap, make_sample, run_study, simulate_cohort
 
 NUMBERS = ["age", "exposed", "sbp"]
 
@@ -129,3 +130,22 @@ def test_effects_use_complete_rows_and_say_so():
 def test_unsuitable_imputer_is_refused(imputer, message):
     with pytest.raises(heldout.SettingsError, match=message):
         run_study(imputer=imputer)
+
+
+def test_iterative_imputer_stays_within_the_observed_range():
+    data = simulate_cohort().assign(crp=lambda d: np.exp((d.age - 50) / 10))
+    data["crp"] = data.crp.mask(data.age < 38)
+    sample = make_sample(data, predictors=["age", "crp"], imputer="iterative")
+    expected = IterativeImputer(min_value=[-np.inf, data.crp.min()]).fit_transform(sample.x.values)
+    actual = fit_imputer(sample, 0).transform(sample.x).values
+    np.testing.assert_allclose(actual, expected)
+    assert actual[:, 1].min() == data.crp.min()
+
+
+def test_iterative_imputer_predicts_a_factor_from_the_other_predictors():
+    data = simulate_cohort().assign(group=lambda d: np.where(d.age > 53, "old", "young"))
+    is_missing = data.index % 5 == 0
+    incomplete = data.assign(group=data.group.mask(is_missing))
+    sample = make_sample(incomplete, predictors=["age", "site", "group"], imputer="iterative")
+    imputed = fit_imputer(sample, 0).transform(sample.x).frame().group
+    assert (imputed == data.group)[is_missing].mean() > 0.9
