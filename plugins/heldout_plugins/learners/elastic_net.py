@@ -21,7 +21,7 @@ from heldout_plugins.learners.hazards import (
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.penalized_path import Loss, PenalizedProblem
 from heldout_plugins.learners.risk_sets import RiskSets
-from heldout_plugins.learners.terms import Terms, get_formula_predictors
+from heldout_plugins.learners.terms import FormulaLearner, Terms
 
 _PENALTIES_PER_DECADE = 8
 # The search stops after this many smaller penalties have all had a higher cross-validated loss.
@@ -36,11 +36,12 @@ class _Solution(NamedTuple):
 
 
 @attrs.frozen
-class ElasticNet(heldout.Learner):
+class ElasticNet(FormulaLearner):
     """Linear, logistic, multinomial or Cox regression with an elastic net penalty.
 
     It minimises the mean negative log likelihood + penalty * sum(l1_ratio * abs(beta) +
     (1 - l1_ratio) * beta^2 / 2), with the terms and a continuous outcome scaled to unit variance.
+    Tied event times are handled by Efron's method, as in `cox`.
 
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
@@ -55,13 +56,9 @@ class ElasticNet(heldout.Learner):
     requires = ("sklearn.linear_model",)
     takes_counts = takes_weights = True
 
-    formula: str | None = None
     l1_ratio: float = attrs.field(default=0.5, validator=[ge(0), le(1)])
     penalty: float | None = attrs.field(default=None, validator=optional(gt(0)))
     folds: int = attrs.field(default=5, validator=ge(2))
-
-    def uses(self, sample: Sample) -> Sequence[str]:
-        return get_formula_predictors(self.formula, sample.x.names, sample.outcome.name)
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
         terms, design = Terms.from_sample(sample, self.formula, rotate=False)

@@ -1,7 +1,5 @@
 """Unpenalised logistic and linear regression."""
 
-from collections.abc import Sequence
-
 import attrs
 import numpy as np
 
@@ -10,7 +8,7 @@ from heldout import Array, Sample
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.logistic_solver import maximize_likelihood
-from heldout_plugins.learners.terms import Terms, get_formula_predictors
+from heldout_plugins.learners.terms import FormulaLearner, Terms
 
 
 def get_design_df(sample: Sample) -> int | None:
@@ -19,13 +17,8 @@ def get_design_df(sample: Sample) -> int | None:
 
 
 @attrs.frozen
-class Regression(heldout.Learner):
+class Regression(FormulaLearner):
     takes_counts = takes_weights = default = parametric = preserves_inputs = True
-
-    formula: str | None = None
-
-    def uses(self, sample: Sample) -> Sequence[str]:
-        return get_formula_predictors(self.formula, sample.x.names, sample.outcome.name)
 
 
 @attrs.frozen

@@ -12,6 +12,7 @@ from heldout.stats import compute_row_products, compute_weighted_gram
 from heldout_plugins.learners.formulas.definitions import list_definitions
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.formulas.parsing import parse_formula
+from heldout_plugins.learners.formulas.validation import validate_formula
 
 # On unit-variance terms, a direction with less variance than this is a linear dependency.
 _ALIASING_TOLERANCE = 1e-12
@@ -102,6 +103,10 @@ class Terms:
         jacobian = self.compute_raw_coefficients(np.eye(len(covariance))).T
         return np.sqrt(compute_row_products(jacobian, covariance, jacobian).clip(0))
 
+    def list_predictors(self) -> list[str] | None:
+        """Return the predictors that the terms read, or None for all of them."""
+        return None if self.formula is None else sorted(parse_formula(self.formula.text).variables)
+
     def list_definitions(self) -> list[str]:
         return [] if self.formula is None else list_definitions(self.formula)
 
@@ -110,21 +115,39 @@ class Terms:
         return [note] if self.aliased_count else []
 
 
-def get_formula_predictors(
-    formula: str | None, predictors: Sequence[str], outcome: str
-) -> list[str]:
-    """Return the predictors in `formula`. Raises SettingsError for any other variable."""
-    if formula is None:
-        return list(predictors)
-    parsed = parse_formula(formula)
-    if parsed.response not in (None, outcome):
-        raise heldout.SettingsError(f"The left side of {formula=} must be {outcome!r}, or empty.")
-    if unknown := sorted(parsed.variables - set(predictors)):
-        raise heldout.SettingsError(
-            f"The option {formula=} uses {unknown}, which must be among the predictors. "
-            "Quote a name that has spaces or symbols with `backticks`."
-        )
-    return [name for name in predictors if name in parsed.variables]
+@attrs.frozen
+class FormulaLearner(heldout.Learner):
+    """A learner whose terms are those of `formula`, or else main effects."""
+
+    formula: str | None = None
+
+    def list_factors(self) -> Sequence[str]:
+        try:
+            return sorted(parse_formula(self.formula or "1").declared_factors)
+        except heldout.SettingsError:  # `uses` reports it, with the learner's label
+            return ()
+
+    def uses(self, sample: Sample) -> Sequence[str]:
+        predictors, outcome, formula = sample.x.names, sample.outcome.name, self.formula
+        if formula is None:
+            return predictors
+        parsed = parse_formula(formula)
+        if parsed.response not in (None, outcome):
+            raise heldout.SettingsError(
+                f"The left side of {formula=} must be {outcome!r}, or empty."
+            )
+        if unknown := sorted(parsed.variables - set(predictors)):
+            remedy = (
+                "Write True and False for R's TRUE and FALSE."
+                if {"TRUE", "FALSE"} & set(unknown)
+                else 'Quote a level as "text", and a name with spaces or symbols with `backticks`.'
+            )
+            raise heldout.SettingsError(
+                f"The option {formula=} uses {unknown}, which must be among the predictors. "
+                f"{remedy}"
+            )
+        validate_formula(formula, sample.x)
+        return [name for name in predictors if name in parsed.variables]
 
 
 def _build_raw_design(formula: FittedFormula | None, x: Features) -> Array:

@@ -8,6 +8,7 @@ from statsmodels.duration.hazard_regression import PHReg
 import heldout
 from heldout_plugins.learners import elastic_net
 from heldout_plugins.learners.elastic_net import ElasticNet
+from tests.plugins.learners.support import build_reference_table
 from tests.support import make_sample
 
 ROLES = {
@@ -137,3 +138,16 @@ def test_saved_fit_keeps_its_equation(outcome, tmp_path):
     fit = fit_net(outcome, formula="rcs(x0, 3) + x1", penalty=0.05)
     fit.save(tmp_path / "model.heldout")
     assert heldout.load_fit(tmp_path / "model.heldout").equations == fit.equations
+
+
+def test_cox_matches_glmnet_without_ties_and_efron_with_them():
+    def fit_coefficients(data, penalty):
+        learner = {"name": "elastic_net", "penalty": penalty}
+        roles = {"outcome": "status", "time": "days", "horizon": 2, "predictors": ["x", "z"]}
+        return heldout.fit(learner, data, **roles).coefficients.estimate
+
+    data = build_reference_table()
+    np.testing.assert_allclose(fit_coefficients(data, 0.02), [0, 0.7040963], atol=1e-6)
+    # These are coxph's. With ties = "breslow" it gives 0.0128301 and 0.5228635, as glmnet does.
+    tied = data.assign(days=np.ceil(data.days))
+    np.testing.assert_allclose(fit_coefficients(tied, 1e-9), [0.0089024, 0.6314415], atol=1e-6)

@@ -6,7 +6,7 @@ from scipy.special import expit
 import heldout
 from heldout.training.trained import train
 from heldout_plugins.learners.regression import Linear, Logistic
-from tests.plugins.learners.support import fit_predict
+from tests.plugins.learners.support import build_reference_table, fit_predict
 from tests.support import make_sample, run_study, simulate_cohort
 
 
@@ -38,3 +38,17 @@ def test_strong_predictor_is_not_reported_as_separation():
     data = simulate_cohort(3000)
     data["y"] = np.random.default_rng(0).random(3000) < expit(data.age - 50)
     assert train(Logistic(), make_sample(data), 0).notes() == ()
+
+
+@pytest.mark.parametrize(
+    ("learner", "outcome", "se", "upper"),
+    [
+        ("linear", "y", [0.16365909, 0.20392039, 0.26353179], [1.85905005, 0.55812758, 1.59005993]),
+        ("logistic", "high", [0.184839, 0.155438, 0.303441], [1.014306, 0.419897, 1.848725]),
+    ],
+)
+def test_errors_under_strata_alone_match_svyglm(learner, outcome, se, upper):
+    # From svyglm on svydesign(~1, strata = ~stratum), and confint(ddf = degf(design)).
+    data = build_reference_table()
+    fit = heldout.fit(learner, data, outcome=outcome, predictors=["x", "z"], strata="stratum")
+    np.testing.assert_allclose(fit.coefficients[["se", "upper"]].T, [se, upper], rtol=1e-5)

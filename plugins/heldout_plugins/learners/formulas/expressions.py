@@ -6,6 +6,7 @@ depend on other rows. Arithmetic is in float64, so no operator can allocate with
 
 import ast
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,7 +19,8 @@ lazy from formulaic.transforms import contrasts
 import heldout
 from heldout import Array
 from heldout_plugins.learners.formulas import transforms
-from heldout_plugins.learners.formulas.factors import CategoricalTerm
+from heldout_plugins.learners.formulas.diagnostics import make_expression_error, make_option_error
+from heldout_plugins.learners.formulas.factors import CategoricalTerm, decode_numeric_factor
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: np.add,
@@ -59,6 +61,12 @@ _FUNCTIONS: dict[str, tuple[Any, int]] = {
     "np.isin": (lambda x, values: pd.Series(x).isin(values).to_numpy(), 1),
     "np.digitize": (lambda x, bins, right=False: np.digitize(_to_float(x), bins, right), 1),
 }
+_FUNCTION_NAMES = (
+    *_FUNCTIONS,
+    *transforms.STATEFUL_FUNCTIONS,
+    *_BARE_UFUNCS,
+    *(f"np.{name}" for name in _UFUNCS),
+)
 # Elementwise methods of a pandas Series. A saved formula cannot use them.
 _METHODS = (
     *("abs", "astype", "between", "clip", "isin", "map", "pow", "replace", "round"),
@@ -92,11 +100,13 @@ class ExpressionCompiler:
     Attributes:
         aliases: Maps an identifier to the backtick-quoted column name that it replaced.
         variables: The columns that the compiled expressions read.
+        declared_factors: Those that are the argument of C().
         unsaveable: The functions that they call but that a saved formula cannot use.
     """
 
     aliases: Mapping[str, str]
     variables: set[str] = attrs.field(factory=set)
+    declared_factors: set[str] = attrs.field(factory=set)
     unsaveable: set[str] = attrs.field(factory=set)
 
     def compile_column(self, identifier: str) -> Evaluator:
@@ -106,9 +116,9 @@ class ExpressionCompiler:
 
     def compile_node(self, node: ast.expr) -> Evaluator:
         """Return the evaluator of `node`. Raises `SettingsError` for unsupported syntax."""
+        if (identifier := _get_column_identifier(node)) is not None:
+            return self.compile_column(identifier)
         match node:
-            case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
-                return self.compile_column(name)
             case ast.Constant(str() | int() | float() | None as value):
                 return lambda scope: value
             case ast.Attribute() if (dotted_name := ast.unparse(node)) in _CONSTANTS:
@@ -118,10 +128,11 @@ class ExpressionCompiler:
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
                 return self._compile_ufunc(_OPERATORS[type(sign)], [operand])
             case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
-                return self._compile_operation(_COMPARISONS[type(comparison)], [left, right])
+                compare = functools.partial(_compare_values, _COMPARISONS[type(comparison)])
+                return self._compile_operation(compare, [left, right])
             case ast.Call():
                 return self._compile_call(node)
-        raise _make_unsupported_error(node)
+        raise make_expression_error(node, _FUNCTION_NAMES)
 
     def _compile_operation(self, function: Any, operands: list[ast.expr]) -> Evaluator:
         evaluators = [self.compile_node(operand) for operand in operands]
@@ -136,6 +147,9 @@ class ExpressionCompiler:
             return self._compile_transform(name, node)
         if name in _FUNCTIONS:
             function, data_count = _FUNCTIONS[name]
+            _check_arguments(function, node)
+            if name == "C" and node.args and (column := _get_column_identifier(node.args[0])):
+                self.declared_factors.add(self.aliases.get(column, column))
             return self._compile_with_options(function, node.args[:data_count], node, data_count)
         if name in _BARE_UFUNCS or name.startswith("np."):
             ufunc = vars(np).get(name.removeprefix("np."))
@@ -148,7 +162,7 @@ class ExpressionCompiler:
             self.unsaveable.add(f".{method}")
             call_method = functools.partial(_call_method, method)
             return self._compile_with_options(call_method, [node.func.value], node, 0)
-        raise _make_unsupported_error(node)
+        raise make_expression_error(node, _FUNCTION_NAMES)
 
     def _compile_with_options(
         self, function: Any, operands: list[ast.expr], node: ast.Call, first_option: int
@@ -160,11 +174,15 @@ class ExpressionCompiler:
 
     def _compile_transform(self, name: str, node: ast.Call) -> Evaluator:
         arguments, keywords = _read_options(node, 1)
+        if name == "rcs":
+            _check_arguments(transforms.build_restricted_spline, node)
         transforms.check_basis_size(name, arguments, keywords)
         operand, key = self.compile_node(node.args[0]), ast.unparse(node)
 
         def evaluate(scope: Scope) -> Any:
             x, stored = _to_float(_require_vector(operand(scope))), scope.states.get(key, {})
+            if scope.is_training and (row_count := np.count_nonzero(~np.isfinite(x))):
+                raise heldout.DataError(f"its argument is not finite in {row_count} rows.")
             values, state = transforms.apply_transform(name, x, arguments, keywords, stored)
             if scope.is_training:
                 scope.states[key] = state
@@ -175,9 +193,28 @@ class ExpressionCompiler:
         return evaluate
 
 
+def _get_column_identifier(node: ast.expr) -> str | None:
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+            return name
+    return None
+
+
+def _check_arguments(function: Any, node: ast.Call) -> None:
+    parameters = inspect.signature(function).parameters
+    public = [parameter for name, parameter in parameters.items() if not name.startswith("_")]
+    try:
+        inspect.Signature(public).bind(*node.args, **{str(k.arg): k.value for k in node.keywords})
+    except TypeError as error:
+        raise heldout.SettingsError(
+            f"{ast.unparse(node)!r} has invalid arguments: {error}. The parameters of "
+            f"{ast.unparse(node.func)}() are {', '.join(parameter.name for parameter in public)}."
+        ) from error
+
+
 def _read_options(node: ast.Call, first_option: int) -> tuple[list[Any], dict[str, Any]]:
     if any(keyword.arg is None or keyword.arg.startswith("_") for keyword in node.keywords):
-        raise _make_unsupported_error(node)
+        raise make_expression_error(node, _FUNCTION_NAMES)
     keywords = {str(keyword.arg): _read_option(keyword.value) for keyword in node.keywords}
     return [_read_option(argument) for argument in node.args[first_option:]], keywords
 
@@ -200,20 +237,21 @@ def _read_option(node: ast.expr) -> Any:
         return getattr(contrasts, _CONTRASTS[name])()
     if name in _CONSTANTS | _TYPES:
         return (_CONSTANTS | _TYPES)[name]
-    raise _make_unsupported_error(node)
+    raise make_option_error(node)
 
 
-def _make_unsupported_error(node: ast.expr) -> heldout.SettingsError:
-    return heldout.SettingsError(
-        f"{ast.unparse(node)!r} is not supported in `formula`: a term's value must not depend on "
-        "other rows, so only elementwise functions with constant options are allowed. Use "
-        "center(), scale() or rcs(), which learn from the training rows, or add the term to the "
-        "data as a column."
-    )
+def _compare_values(comparison: Any, left: Any, right: Any) -> Any:
+    try:
+        return comparison(decode_numeric_factor(left), decode_numeric_factor(right))
+    except TypeError as error:
+        raise heldout.DataError(
+            "text can only be tested for equality with a level. Write x == 'a', or "
+            "np.isin(x, ['a', 'b'])."
+        ) from error
 
 
 def _call_method(method: str, values: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    return getattr(pd.Series(values), method)(*arguments, **keywords)
+    return getattr(pd.Series(decode_numeric_factor(values)), method)(*arguments, **keywords)
 
 
 def _require_vector(value: Any) -> Any:
@@ -223,4 +261,10 @@ def _require_vector(value: Any) -> Any:
 
 
 def _to_float(value: Any) -> Array:
-    return np.asarray(value, dtype=np.float64)
+    try:
+        return np.asarray(value, dtype=np.float64)
+    except ValueError as error:
+        raise heldout.DataError(
+            f"it applies arithmetic to text ({error}). Compare a factor with a level, as in "
+            'I(x == "a").'
+        ) from error

@@ -7,11 +7,25 @@ import attrs
 import numpy as np
 import pandas as pd
 lazy from formulaic import FactorValues
-lazy from formulaic.transforms.contrasts import TreatmentContrasts
+lazy from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 import heldout
 from heldout import Array
 from heldout_plugins.learners.formulas.transforms import State
+
+
+def is_text_factor(value: Any) -> bool:
+    """Return whether `value` is a factor with a label that is not a number."""
+    return _is_factor(value) and not pd.api.types.is_numeric_dtype(value.dtype.categories)
+
+
+def decode_numeric_factor(value: Any) -> Any:
+    """Return the labels of a factor of numbers, which compare as numbers; otherwise `value`."""
+    return np.asarray(value) if _is_factor(value) and not is_text_factor(value) else value
+
+
+def _is_factor(value: Any) -> bool:
+    return isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
 
 
 @attrs.frozen(eq=False)
@@ -21,6 +35,13 @@ class CategoricalTerm:
     values: pd.Categorical = attrs.field(converter=pd.Categorical)
     contrasts: Any = None
     levels: list[Any] | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.contrasts, Contrasts | None):
+            raise heldout.SettingsError(
+                f"{self.contrasts!r} is not a contrast. Write a reference level as "
+                f"C(x, Treatment({self.contrasts!r}))."
+            )
 
     def learn_levels(self, weights: Array) -> State:
         """Return the levels that occur, and their weighted proportions."""
@@ -33,7 +54,7 @@ class CategoricalTerm:
         levels = [level for level in self.levels or observed if level in observed]
         if unlisted := [label for label in observed if label not in levels]:
             raise heldout.DataError(f"`levels` of C() in `formula` must also list {unlisted}.")
-        if self._lacks_reference(levels):
+        if self.lacks_reference(levels):
             warnings.warn(
                 f"the reference level {self.contrasts.base!r} of C() is absent from the training "
                 f"rows, so {levels[0]!r} is the reference",
@@ -46,7 +67,7 @@ class CategoricalTerm:
         """Return the term for formulaic. A level that is not in `state` gets the mean encoding."""
         levels = state["levels"]
         contrasts = self.contrasts
-        if contrasts is None or self._lacks_reference(levels):
+        if contrasts is None or self.lacks_reference(levels):
             contrasts = TreatmentContrasts()
         indices = {level: index for index, level in enumerate(levels)}
         lookup = np.array([indices.get(label, -1) for label in self.values.categories.tolist()])
@@ -61,6 +82,7 @@ class CategoricalTerm:
             codes, kind="categorical", spans_intercept=True, encoder=apply_contrasts
         )
 
-    def _lacks_reference(self, levels: list[Any]) -> bool:
+    def lacks_reference(self, levels: list[Any]) -> bool:
+        """Return whether the contrasts name a reference level that is not in `levels`."""
         reference = getattr(self.contrasts, "base", None)
         return type(reference) in (str, int, float, bool) and reference not in levels

@@ -13,6 +13,7 @@ import heldout
 from heldout import Array, Features, Sample
 from heldout_plugins.learners.formulas.expressions import Scope
 from heldout_plugins.learners.formulas.factors import CategoricalTerm
+from heldout_plugins.learners.formulas.inspection import rewrite_powers
 from heldout_plugins.learners.formulas.parsing import MAX_COLUMN_COUNT, parse_formula
 from heldout_plugins.learners.formulas.transforms import MAX_BASIS_SIZE, State
 
@@ -26,7 +27,7 @@ class FittedFormula:
     """Builds a formula's design matrix for any rows.
 
     Attributes:
-        text: The formula.
+        text: The formula, in which a power is `**`, and `^` within an expression is exclusive or.
         transforms: The state of each stateful call, such as its knots.
         factors: The levels of each categorical term, and their training proportions.
         names: The design matrix's column names.
@@ -40,7 +41,8 @@ class FittedFormula:
     @classmethod
     def from_sample(cls, text: str, sample: Sample) -> Self:
         """Learn knots, centres and levels. A row with a count acts as repeated rows."""
-        rows, formula = sample.repeated(), cls(text, {}, {}, ())
+        parse_formula(text)  # `rewrite_powers` requires valid syntax
+        rows, formula = sample.repeated(), cls(rewrite_powers(text, sample.x), {}, {}, ())
         values = formula._evaluate_factors(rows.x, rows.case_weights)
         return attrs.evolve(formula, names=formula._assemble_matrix(values, len(rows))[1])
 
@@ -52,8 +54,13 @@ class FittedFormula:
                 f"The formula {self.text!r} gives the columns {names}, but was fitted with "
                 f"{self.names}."
             )
-        if row_count := (~np.isfinite(matrix)).any(axis=1).sum():
-            raise heldout.DataError(f"A term of `formula` is not finite in {row_count} rows.")
+        if not (is_finite := np.isfinite(matrix)).all():
+            index = is_finite.all(axis=0).argmin()
+            raise heldout.DataError(
+                f"Term {names[index]!r} of `formula` is not finite in "
+                f"{np.count_nonzero(~is_finite[:, index])} rows. Correct the values outside its "
+                "domain, such as 0 in a logarithm or a divisor, or change the term."
+            )
         return matrix
 
     def get_state(self) -> State:

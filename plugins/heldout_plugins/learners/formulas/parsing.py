@@ -16,6 +16,7 @@ lazy from formulaic.parser.algos.tokenize import tokenize
 lazy from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 import heldout
+from heldout_plugins.learners.formulas.diagnostics import describe_parser_error
 from heldout_plugins.learners.formulas.expressions import Evaluator, ExpressionCompiler
 
 MAX_COLUMN_COUNT = 10_000
@@ -34,6 +35,7 @@ class ParsedFormula:
         terms: formulaic's terms of the right side, in which each factor is a lookup of its text.
         evaluators: The evaluator of each factor, by its text.
         variables: The columns that the right side reads.
+        declared_factors: Those that are the argument of C().
         unsaveable: The functions that it calls but that a saved formula cannot use.
     """
 
@@ -41,6 +43,7 @@ class ParsedFormula:
     terms: Any
     evaluators: Mapping[str, Evaluator]
     variables: frozenset[str]
+    declared_factors: frozenset[str]
     unsaveable: frozenset[str]
 
 
@@ -51,17 +54,28 @@ def parse_formula(text: str) -> ParsedFormula:
         raise heldout.SettingsError(
             f"`formula` has {len(text):,} characters; the limit is {_MAX_TEXT_LENGTH:,}."
         )
-    aliased_text, aliases = _replace_quoted_names(text)
+    aliased_text, aliases = replace_quoted_names(text)
     try:
         return _compile_formula(aliased_text, aliases)
     except Exception as error:
-        cause = _restore_quoted_names(str(error).split("\n")[0], aliases)
+        cause = restore_quoted_names(
+            describe_parser_error(_QUOTED_PATTERN.sub("_", text), error), aliases
+        )
         raise heldout.SettingsError(f"Invalid formula {text[:200]!r}: {cause}") from error
+
+
+def build_parser() -> Any:
+    return DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+
+
+def list_expression_tokens(text: str) -> list[Any]:
+    """Return the tokens of `text` that are calls or in braces, as typed."""
+    return [token for token in tokenize(text) if token.kind is Token.Kind.PYTHON]
 
 
 def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
     _check_left_side(text)
-    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+    parser = build_parser()
     _count_terms(parser.get_ast(text))
     parsed = formulaic.Formula(text, _parser=parser)
     response = str(parsed.lhs[0]) if hasattr(parsed, "lhs") else None
@@ -70,7 +84,7 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
     def compile_factor(factor: Any) -> Any:
         if factor.eval_method is Factor.EvalMethod.LITERAL:
             return factor
-        name = _restore_quoted_names(factor.expr, aliases)
+        name = restore_quoted_names(factor.expr, aliases)
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             evaluators[name] = compiler.compile_column(factor.expr)
         else:
@@ -85,6 +99,7 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
         formulaic.Formula(terms),
         evaluators,
         frozenset(compiler.variables),
+        frozenset(compiler.declared_factors),
         frozenset(compiler.unsaveable),
     )
 
@@ -95,7 +110,10 @@ def _check_left_side(text: str) -> None:
     for index, token in enumerate(tokens):
         is_tilde = token.kind is Token.Kind.OPERATOR and "~" in token.token
         if is_tilde and [item.kind for item in tokens[:index]] not in ([], [Token.Kind.NAME]):
-            raise ValueError("the left side must be the outcome's name, or empty.")
+            raise heldout.SettingsError(
+                "the left side must be the outcome's name, or empty. The settings `outcome` and "
+                "`time` define the outcome; to transform it, add a column to the data."
+            )
 
 
 def _count_terms(node: Any) -> int:
@@ -124,17 +142,17 @@ def split_call(expression: str, formula: str) -> tuple[str, str, str]:
 
     If it is not a call, the name is empty and the argument is the whole expression.
     """
-    aliases = _replace_quoted_names(formula)[1]
-    typed = _restore_quoted_names(expression, aliases)
-    aliased_text, aliases = _replace_quoted_names(typed)
+    aliases = replace_quoted_names(formula)[1]
+    typed = restore_quoted_names(expression, aliases)
+    aliased_text, aliases = replace_quoted_names(typed)
     with contextlib.suppress(SyntaxError):  # a column's name need not be an expression
         match ast.parse(aliased_text, mode="eval").body:
             case ast.Call(ast.Name(name), [argument, *_]):
-                return typed, name, _restore_quoted_names(ast.unparse(argument), aliases)
+                return typed, name, restore_quoted_names(ast.unparse(argument), aliases)
     return typed, "", typed
 
 
-def _replace_quoted_names(text: str) -> tuple[str, dict[str, str]]:
+def replace_quoted_names(text: str) -> tuple[str, dict[str, str]]:
     """Replace each name in backticks with an identifier, and return the names by identifier."""
     identifiers: dict[str, str] = {}
 
@@ -149,5 +167,6 @@ def _replace_quoted_names(text: str) -> tuple[str, dict[str, str]]:
     return aliased_text, {identifier: name for name, identifier in identifiers.items()}
 
 
-def _restore_quoted_names(text: str, aliases: Mapping[str, str]) -> str:
-    return _ALIAS_PATTERN.sub(lambda match: f"`{aliases.get(match[0], match[0])}`", text)
+def restore_quoted_names(text: str, aliases: Mapping[str, str]) -> str:
+    """Undo `replace_quoted_names`."""
+    return _ALIAS_PATTERN.sub(lambda m: f"`{aliases[m[0]]}`" if m[0] in aliases else m[0], text)

@@ -9,14 +9,13 @@ lazy from formulaic.transforms import TRANSFORMS
 
 import heldout
 from heldout import Array
+from heldout_plugins.learners.formulas.knots import choose_knots
 
 type State = dict[str, Any]
 
 STATEFUL_FUNCTIONS = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc", "rcs")
 MAX_BASIS_SIZE = 50
 
-# Below this row count, Harrell's outer knots are the fifth smallest and fifth largest values.
-_SMALL_SAMPLE_SIZE = 100
 # The positional options, after the data, that determine a basis's column count.
 _SIZE_OPTIONS = {
     "poly": ("degree",),
@@ -27,9 +26,11 @@ _SIZE_OPTIONS = {
 
 
 def check_basis_size(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
-    """Raise `SettingsError` if an option of the function `name` exceeds `MAX_BASIS_SIZE`."""
+    """Raise `SettingsError` if an option of the function `name` gives an invalid basis size."""
     size_options = _SIZE_OPTIONS.get(name, ())
     options = dict(zip(size_options, arguments, strict=False)) | keywords
+    if name in ("cr", "cs") and options.get("df") == 2 and "constraints" not in options:
+        raise heldout.SettingsError(f"`df` of {name}() includes the intercept; use 3 or more.")
     for option in size_options:
         value = options.get(option) or 0
         size = len(value) if isinstance(value, list) else value
@@ -47,8 +48,14 @@ def apply_transform(
     state = {key: np.array(item) if isinstance(item, list) else item for key, item in state.items()}
     if name == "bs":  # as in R; formulaic's default raises beyond the training range
         keywords = {"extrapolation": "extend"} | keywords
-    function: Any = _build_restricted_spline if name == "rcs" else TRANSFORMS[name]
+    function: Any = build_restricted_spline if name == "rcs" else TRANSFORMS[name]
+    is_new = not state
     values = function(x, *arguments, **keywords, _state=state)
+    # Unconstrained columns sum to 1. This is in the state because older fits kept every column.
+    if is_new and name in ("cr", "cs", "cc") and state["constraints"] is None:
+        state["spans_intercept"] = True
+    if state.get("spans_intercept"):
+        values = FactorValues(values, spans_intercept=True, drop_field=1)
     return values, {key: _to_json_value(item) for key, item in state.items()}
 
 
@@ -58,10 +65,10 @@ def _to_json_value(value: Any) -> Any:
     return np.asarray(value).tolist()
 
 
-def _build_restricted_spline(x: Array, knots: int | list[float] = 5, *, _state: State) -> Any:
+def build_restricted_spline(x: Array, knots: int | list[float] = 5, *, _state: State) -> Any:
     """Harrell's basis: `x`, and k - 2 truncated cubics divided by the squared knot range."""
     if "knots" not in _state:
-        _state["knots"] = _choose_knots(x, knots) if isinstance(knots, int) else np.unique(knots)
+        _state["knots"] = choose_knots(x, knots) if isinstance(knots, int) else np.unique(knots)
     locations = _state["knots"]
     if len(locations) < 3:
         raise heldout.DataError(
@@ -75,19 +82,3 @@ def _build_restricted_spline(x: Array, knots: int | list[float] = 5, *, _state: 
         tail = cubics[-1] * (penultimate - knot) - cubics[-2] * (last - knot)
         columns[index + 2] = cubics[index] + tail / (last - penultimate)
     return FactorValues(columns, kind="numerical", spans_intercept=False)
-
-
-def _choose_knots(x: Array, knot_count: int) -> Array:
-    """Harrell's quantiles. If ties leave fewer than three, those of the distinct values."""
-    if knot_count < 3:
-        raise heldout.SettingsError(f"rcs() requires 3 or more knots; got {knot_count}.")
-    outer = 0.1 if knot_count == 3 else 0.05 if knot_count < 7 else 0.025
-    probabilities = np.linspace(outer, 1 - outer, knot_count)
-    knots = np.quantile(x, probabilities)
-    if 10 <= len(x) < _SMALL_SAMPLE_SIZE:
-        knots[[0, -1]] = np.sort(x)[[4, -5]]
-    distinct = np.unique(x)
-    if len(distinct) < 3:
-        return distinct
-    knots = np.unique(knots)
-    return knots if len(knots) >= 3 else np.quantile(distinct, probabilities)

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 import heldout
 from heldout.stats import build_natural_spline
 from heldout_plugins.learners.formulas.fitted import FittedFormula
+from heldout_plugins.learners.regression import Logistic
 from heldout_plugins.learners.terms import Terms
 from tests.support import make_sample, run_study, simulate_cohort
 
@@ -22,7 +23,7 @@ SAVEABLE = [
     "I(center(age)**2) + abs(age - 50) + np.log(age) + {age / 10}",
     "poly(age, 3) + poly(grade, degree=2, raw=True)",
     "bs(age, df=5, extrapolation='extend'):exposed",
-    "cr(age, df=4, constraints='center') + cc(grade, df=2)",
+    "cr(age, df=4, constraints='center') + cc(grade, df=2, constraints='center')",
     "C(grade) * exposed + C(site, Treatment(reference='b'))",
     "C(grade, contr.sum) + C(site, contr.treatment('c'), levels=['c', 'b', 'a'])",
     "I((site == 'b') & (age > 50)) + np.where(age > 60, age, 0) + np.clip(age, None, 55)",
@@ -136,7 +137,7 @@ def test_terms_name_their_raw_columns():
     assert list(terms.names) == smf.ols("y ~ site + age * exposed", DATA).exog_names
 
 
-@pytest.mark.parametrize("formula", ["rcs(age, 4) * site", *SAVEABLE])
+@pytest.mark.parametrize("formula", ["rcs(age, 4) * site", "cr(age, df=4) + I(age^2)", *SAVEABLE])
 def test_state_round_trips_through_json(formula):
     fitted = FittedFormula.from_sample(formula, SAMPLE.take(np.arange(200)))
     loaded = FittedFormula.from_state(json.loads(json.dumps(fitted.get_state(), allow_nan=False)))
@@ -188,3 +189,67 @@ def test_corrupt_state_raises_data_error(changes):
     state = fit_formula("rcs(age, 4) + site").get_state() | changes
     with pytest.raises(heldout.DataError):
         FittedFormula.from_state(state).build_design(SAMPLE.x)
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I(age^2)", DATA.age**2),
+        ("I(1 - 2 * age^2 / 3 + exposed**2)", 1 - 2 * DATA.age**2 / 3 + DATA.exposed),
+        ("I(-age^-0.5)", -(DATA.age**-0.5)),
+        ("I(2^grade^2)", 2 ** (DATA.grade**2)),
+        ("I(age^exposed)", DATA.age**DATA.exposed),
+        ("{ (age > 50)^2 }", DATA.age > 50),
+        ("center(`age`^2)", DATA.age**2 - (DATA.age**2).mean()),
+        ("I((age^2 > 2500) ^ (site == 'b'))", (DATA.age > 50) != (DATA.site == "b")),
+        ("I(exposed ^ (grade > 1) ^ (site != '^'))", DATA.exposed == (DATA.grade > 1)),
+    ],
+)
+def test_caret_is_a_power_except_between_conditions(term, expected):
+    design = fit_formula(f"(age + exposed)^2 + {term}").build_design(SAMPLE.x)
+    np.testing.assert_allclose(design[:, 3], expected.astype(float), atol=1e-9)
+
+
+def test_state_from_an_earlier_release_keeps_its_meaning():
+    spline = {"lower_bound": 20, "upper_bound": 80, "constraints": None, "cyclic": False}
+    state = {
+        "text": "I(grade^2) + cr(age, df=3)",
+        "transforms": {"cr(age, df=3)": spline | {"knots": [20, 50, 80]}},
+        "factors": {},
+        "names": ["Intercept", "I(grade ^ 2)", *(f"cr(age, df=3)[{j}]" for j in (1, 2, 3))],
+    }
+    x = SAMPLE.x.take([0, 1, 2]).assign("age", np.array([20.0, 50.0, 80.0]))
+    design = FittedFormula.from_state(state).build_design(x)
+    np.testing.assert_array_equal(design[:, 1], [1, 0, 0])  # exclusive or, of grades 0, 1 and 2
+    np.testing.assert_allclose(design[:, 2:], np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize("formula", ["cr(age, df=4)", "cc(age, df=4) * site", "0 + cr(age, df=4)"])
+def test_cubic_spline_has_estimates(formula):
+    learner = {"name": "linear", "formula": formula}
+    fit = heldout.fit(learner, DATA, outcome="sbp", predictors=PREDICTORS)
+    assert fit.coefficients[["estimate", "se"]].notna().all(axis=None)
+    constrained = formula.removeprefix("0 + ").replace("df=4", "df=3, constraints='center'")
+    expected = smf.ols(f"sbp ~ {constrained}", DATA).fit().predict()
+    np.testing.assert_allclose(fit.predict(DATA).mean, expected)
+
+
+def test_only_a_column_within_c_is_declared_a_factor():
+    formula = "C(`a b`, Sum):age + C(Q('c')) + C(age > 50) + rcs(d, 3)"
+    assert Logistic(formula).list_factors() == ["a b", "c"]
+
+
+def test_declared_factor_is_imputed_by_level_and_keeps_its_numeric_values():
+    data = DATA.assign(grade=DATA.grade.mask(DATA.index < 40))
+    learner = {"name": "logistic", "formula": "C(grade) + I(grade > 1):age"}
+    fit = heldout.fit(learner, data, outcome="y", predictors=PREDICTORS, imputer="iterative")
+    levels = [f"C(grade)[T.{level}]" for level in (1, 2, 3)]
+    assert list(fit.coefficients.term) == ["Intercept", *levels, "I(grade > 1):age"]
+    with pytest.raises(heldout.DataError, match="not fitted on"):
+        fit.predict(DATA.assign(grade=9))
+
+
+@pytest.mark.parametrize("term", ["log(grade)", "rcs(log(grade), 3)"])
+def test_non_finite_term_is_named(term):
+    with pytest.raises(heldout.DataError, match=r"log\(grade\).* not finite in 100 rows"):
+        fit_formula(f"age + {term}").build_design(SAMPLE.x)
