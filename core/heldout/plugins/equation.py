@@ -34,6 +34,7 @@ class Equation:
         labels: The class or cause of each linear predictor. Empty for a single one with neither.
         definitions: The lines that precede the linear predictors, such as a spline's basis.
         aliased: The terms whose coefficients are arbitrary, because others can offset them.
+        predictors: The predictors that the terms depend on. None for all of them.
     """
 
     terms: Sequence[str]
@@ -46,6 +47,7 @@ class Equation:
     labels: Sequence[str] = ()
     definitions: Sequence[str] = ()
     aliased: Sequence[str] = ()
+    predictors: Sequence[str] | None = None
 
     def __attrs_post_init__(self) -> None:
         expected = (max(len(self.labels), 1), len(self.terms))

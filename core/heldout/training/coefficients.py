@@ -93,8 +93,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     if equation.labels:
         name = "cause" if equation.ratio == "hazard_ratio" else "class"
         table[name] = np.repeat(equation.labels, len(equation.terms))
-    caveat = "" if fitted.model.imputer is None else "se treats any imputed values as observed"
-    notes = np.where(is_aliased, _ALIASED_NOTE, np.where(np.isnan(se), reason, caveat))
+    notes = np.where(is_aliased, _ALIASED_NOTE, np.where(np.isnan(se), reason, ""))
     stage = "before calibration" if fitted.calibrations else ""
     return table.assign(note=["; ".join(filter(None, (note, stage))) for note in notes])
 

@@ -1,5 +1,6 @@
 """The one function that fits a learner, and the checks on its predictions."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
@@ -11,7 +12,7 @@ from heldout.data.features import Features
 from heldout.data.sample import Sample
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Point, Predictive
-from heldout.errors import PluginError, SettingsError, describe_error
+from heldout.errors import PluginError, SettingsError, describe_error, format_list
 from heldout.messages import Note
 from heldout.plugins.equation import Equation
 from heldout.plugins.learner import Learner, Model
@@ -42,6 +43,8 @@ class Trained(Model):
         fit_notes: The model's notes, and the warnings that fitting raised.
         imputer: What it applies to the predictors first, if anything.
         residual_sd: The sd that turns its point predictions into normal distributions, if any.
+        imputed_columns: The predictors in which `imputer` filled a training value. None if that
+            was not recorded.
     """
 
     model: Model
@@ -50,6 +53,7 @@ class Trained(Model):
     fit_notes: tuple[str, ...]
     imputer: Imputer | None = None
     residual_sd: float | None = None
+    imputed_columns: tuple[str, ...] | None = None
 
     def predict(self, x: Features) -> Predictive:
         x = x if self.imputer is None else self.imputer.transform(x)
@@ -71,7 +75,25 @@ class Trained(Model):
         return (self.with_uncertainty() if uncertainty == "total" else None) or self
 
     def build_equation(self) -> Equation | None:
-        return self.model.build_equation()
+        """Return the model's equation, without standard errors if it rests on imputed values."""
+        equation = self.model.build_equation()
+        if equation is None or equation.se is None or self.imputer is None:
+            return equation
+        if self.imputed_columns is None:
+            cause = "the fit does not record whether values were imputed"
+        elif imputed := [
+            name
+            for name in self.imputed_columns
+            if equation.predictors is None or name in equation.predictors
+        ]:
+            cause = f"values of {format_list(map(repr, imputed))} were imputed"
+        else:
+            return equation
+        reason = (
+            f"{cause}, and single imputation can bias estimates and invalidates their errors; use "
+            'imputer="multiple" for limits and p-values'
+        )
+        return attrs.evolve(equation, se=None, reason=reason)
 
     def notes(self) -> Sequence[str]:
         return self.fit_notes
@@ -114,6 +136,7 @@ def train(learner: Learner, sample: Sample, seed: int) -> Trained:
     with warnings.catch_warnings(record=True, action="always") as caught:
         imputer = fit_imputer(sample, seed) if _needs_imputer(learner, sample) else None
         x = sample.x if imputer is None else imputer.transform(sample.x)
+        imputed_columns = () if imputer is None else _list_imputed_columns(sample.x, x)
         # A fixed model learns nothing from these rows, so it predicts any level as it is.
         levels = (
             TrainingLevels(x.columns, {})
@@ -130,7 +153,18 @@ def train(learner: Learner, sample: Sample, seed: int) -> Trained:
             warnings.warn_explicit(warning.message, None, warning.filename, warning.lineno)
         elif isinstance(warning.message, Warning):
             notes.append(describe_error(warning.message))
-    return Trained(model, sample.outcome, levels, tuple(dict.fromkeys(notes)), imputer)
+    fit_notes = tuple(dict.fromkeys(notes))
+    return Trained(
+        model, sample.outcome, levels, fit_notes, imputer, imputed_columns=imputed_columns
+    )
+
+
+def _list_imputed_columns(original: Features, transformed: Features) -> tuple[str, ...]:
+    before, after = (
+        list(itertools.compress(x.names, np.isnan(x.values).any(axis=0)))
+        for x in (original, transformed)
+    )
+    return tuple(name for name in before if name not in after)
 
 
 def _needs_imputer(learner: Learner, sample: Sample) -> bool:

@@ -87,6 +87,7 @@ class _LinearModel(heldout.Model):
             labels=labels,
             definitions=self.terms.list_definitions(),
             aliased=self.terms.aliased,
+            predictors=self.terms.list_predictors(),
         )
 
 

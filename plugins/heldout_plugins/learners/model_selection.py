@@ -1,5 +1,6 @@
 """Model selection and stacking, by cross-validation within the training rows."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,14 @@ class _MetaLearner(Learner):
 
     learners: Sequence[Any]
     folds: int = attrs.field(default=5, validator=ge(2), kw_only=True)
+
+    def list_factors(self) -> Sequence[str]:
+        factors: set[str] = set()
+        for spec, kind in itertools.product(self._build_specs(), self.outcomes):
+            # The outcome is not yet known. `uses` reports a candidate that is invalid for it.
+            with contextlib.suppress(heldout.HeldoutError):
+                factors.update(heldout.resolve("learner", spec, kind).plugin.list_factors())
+        return sorted(factors)
 
     def uses(self, sample: Sample) -> Sequence[str]:
         predictors = set()
@@ -69,6 +78,12 @@ class _SelectedModel(heldout.Model):
 
     def with_uncertainty(self) -> heldout.Model | None:
         return self.model.with_uncertainty()
+
+    def build_equation(self) -> heldout.Equation | None:
+        if (equation := self.model.build_equation()) is None:
+            return None
+        comment = f"# best_of chose {self.label}. Standard errors treat that choice as fixed."
+        return attrs.evolve(equation, definitions=[comment, *equation.definitions])
 
     def notes(self) -> Sequence[str]:
         return [f"it chose {self.label}", *self.model.notes()]

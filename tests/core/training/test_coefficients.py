@@ -150,11 +150,21 @@ def test_cox_levels_without_a_reference_are_undefined():
     assert list(table.dropna(subset="estimate").term) == ["age"]
 
 
-def test_errors_after_imputation_carry_a_caveat():
+@pytest.mark.parametrize("imputer", ["median", "iterative"])
+def test_imputed_values_leave_no_limits_or_p_values(imputer):
     data = DATA.assign(dose=DATA.dose.mask(DATA.index < 30))
-    table = fit_model("linear", "level", data=data, imputer="median").coefficients
-    assert "dose_missing" in set(table.term)
-    assert table.note.str.contains("imputed values as observed").all()
+    table = fit_model("logistic", "event", data=data, imputer=imputer).coefficients
+    assert ("dose_missing" in set(table.term)) == (imputer == "median")
+    assert table.estimate.notna().all()
+    assert table[["se", "lower", "upper", "p_value", "odds_ratio_lower"]].isna().all(axis=None)
+    assert table.note.str.contains("'dose' were imputed.*multiple").all()
+
+
+def test_imputer_that_fills_no_term_keeps_the_errors():
+    data = DATA.assign(dose=DATA.dose.mask(DATA.index < 30))
+    for table, formula in ((DATA, None), (data, "age + site")):
+        actual = fit_model("linear", "level", formula, data=table, imputer="median").coefficients
+        pd.testing.assert_frame_equal(actual, fit_model("linear", "level", formula).coefficients)
 
 
 def test_separation_leaves_no_standard_errors():

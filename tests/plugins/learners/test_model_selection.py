@@ -168,3 +168,17 @@ def test_meta_learners_predict_curves_under_censoring(name, first_weight):
     risks = -np.expm1(-0.4 * np.exp(np.outer([2, -2], a)))
     expected = [first_weight, 1 - first_weight] @ risks
     np.testing.assert_allclose(fit.predict(data).cdf(0.4), expected, atol=0.03)
+
+
+def test_best_of_has_the_coefficients_of_its_choice():
+    data, roles = simulate_cohort(), {"outcome": "y", "predictors": ["age", "site"]}
+    learners = [{"name": "logistic", "formula": "1"}, "logistic"]
+    fit = heldout.fit({"name": "best_of", "learners": learners}, data, **roles)
+    assert fit.coefficients.equals(heldout.fit("logistic", data, **roles).coefficients)
+    assert "# best_of chose logistic." in fit.equations["y"]
+
+
+def test_wrappers_list_the_factors_of_their_candidates():
+    tuned = {"name": "best_of", "learners": ["cox"], "grid": {"formula": ["C(a)", "b + C(c)"]}}
+    spec = {"name": "stack", "learners": [tuned, {"name": "elastic_net", "formula": "C(d)"}]}
+    assert heldout.resolve("learner", spec, "survival").plugin.list_factors() == ["a", "c", "d"]
