@@ -63,6 +63,8 @@ def compute_population_scores(competing):
     risk, scores = compute_risk(event, other), {}
     # The probability that row i has the event by the horizon while row j is still event-free.
     pairs = compute_risk(event[:, None], other[:, None] + event + other)
+    # Or after row j has had the competing event.
+    pairs += (risk[:, None] - pairs) * other / (event + other)
     for name, p in make_predictions(POPULATION, competing).items():
         y, weights = np.repeat([1, 0], len(p)), np.r_[risk, 1 - risk]
         scores[name] = {

@@ -6,12 +6,14 @@ from typing import Any
 
 import attrs
 import numpy as np
+import scipy
 
 from heldout.api.output import build_result, create_context, score_learners
-from heldout.data.cells import Label
+from heldout.arrays import Array
 from heldout.data.cohort import read_cohort, read_features
+from heldout.data.features import Column, Features
 from heldout.data.outcome import read_numbers
-from heldout.data.roles import OutcomeKind, Roles, to_names
+from heldout.data.roles import Horizons, Labels, OutcomeKind, Roles, to_names
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import SettingsError, format_list
 from heldout.evaluation.characteristics import build_characteristics_table, find_excluded_rows
@@ -40,11 +42,12 @@ def evaluate(
     resampler: Spec | None = "heldout:bootstrap",
     by: str | Sequence[str] | None = None,
     predictors: str | Sequence[str] | None = None,
-    event: Label | None = None,
+    event: Labels | None = None,
     outcome_kind: OutcomeKind | None = None,
     time: str | None = None,
-    horizon: float | Sequence[float] | None = None,
-    censored: Label | None = None,
+    horizon: Horizons | None = None,
+    censored: Labels | None = None,
+    competing: Labels | None = None,
     censoring_learner: Spec | None = None,
     categorical: str | Sequence[str] | None = None,
     id: str | None = None,
@@ -78,7 +81,8 @@ def evaluate(
         time: As in `Assessment`.
         horizon: As in `Assessment`.
         censored: As in `Assessment`.
-        censoring_learner: As in `Assessment`. It uses `predictors`.
+        competing: As in `Assessment`.
+        censoring_learner: As in `Assessment`. It uses `predictors` and the predictions.
         categorical: As in `Assessment`.
         id: As in `Assessment`.
         weights: As in `Assessment`.
@@ -110,6 +114,7 @@ def evaluate(
         time=time,
         horizon=horizon,
         censored=censored,
+        competing=competing,
         censoring_learner=censoring_learner,
         categorical=categorical,
         id=id,
@@ -133,7 +138,7 @@ def evaluate(
     columns = {name: read_numbers(get_column(frame, name)) for name in names}
     masks = {"missing prediction": ~np.any([np.isnan(v) for v in columns.values()], axis=0)}
     outcome_type = detect_outcome(frame, roles)
-    # The predictors are only for diagnostics, so they exclude no row and change no score.
+    # The predictors serve only the diagnostics and the censoring model, so they exclude no row.
     cohort = read_cohort(
         frame, attrs.evolve(roles, predictors=()), outcome_type, required_masks=masks
     )
@@ -141,6 +146,8 @@ def evaluate(
         columns = {name: values[cohort.rows] for name, values in columns.items()}
     cohort, notes = group_copies(cohort, *columns.values())
     sample = attrs.evolve(cohort.sample, x=read_features(frame, roles).take(cohort.rows))
+    if sample.censoring_table is not None:
+        sample = sample.attach_censoring(censoring_learner, _add_scores(sample.x, columns))
     cohort = attrs.evolve(cohort, roles=roles, sample=sample)
     learners = {
         label: HeldOut(
@@ -182,6 +189,14 @@ def evaluate(
     }
     digest = cohort.compute_digest(*(columns[name] for name in names))
     return build_result(evaluation, record, cohort.flow, {"data": digest})
+
+
+def _add_scores(x: Features, columns: Mapping[str, Array]) -> Features:
+    """Append the normal scores of each column's ranks, which suit a risk and a marker alike."""
+    names = [name for name in columns if name not in x.names]
+    scores = [scipy.stats.rankdata(columns[name]) / (len(x) + 1) for name in names]
+    values = np.column_stack([x.values, *map(scipy.special.ndtri, scores)])
+    return Features((*x.columns, *map(Column, names)), values)
 
 
 def _select_ranking_metrics(evaluator: Evaluator, is_named: bool) -> Evaluator:

@@ -15,6 +15,7 @@ from heldout.cli.common import (
     report_result,
     split_list,
 )
+from heldout.data.labels import to_label
 from heldout.errors import SettingsError
 
 
@@ -35,7 +36,9 @@ def evaluate(
     markers: Annotated[Names, _make_option("Scores that are not probabilities.", _ROLES)] = None,
     classes: Annotated[Names, _make_option("The labels that replace {class}.", _ROLES)] = None,
     sd: Annotated[Names, _make_option("The sd column of each prediction.", _ROLES)] = None,
-    event: Annotated[str | None, _make_option("The outcome label coded as 1.", _ROLES)] = None,
+    event: Annotated[
+        str | None, _make_option("The outcome label coded as 1; with --time, a list.", _ROLES)
+    ] = None,
     outcome_kind: Annotated[
         str | None, _make_option("binary, continuous or multiclass.", _ROLES)
     ] = None,
@@ -43,9 +46,10 @@ def evaluate(
         str | None, _make_option("Follow-up times, if the outcome is a status.", _ROLES)
     ] = None,
     horizon: Annotated[Names, _make_option("The time by which risk is predicted.", _ROLES)] = None,
-    censored: Annotated[str | None, _make_option("The status that means censored.", _ROLES)] = None,
+    censored: Annotated[Names, _make_option("The statuses that mean censored.", _ROLES)] = None,
+    competing: Annotated[Names, _make_option("The statuses that compete.", _ROLES)] = None,
     censoring_learner: Annotated[
-        str | None, _make_option("Models censoring on --predictors.", _ROLES)
+        str | None, _make_option("The model of censoring: a learner, or kaplan_meier.", _ROLES)
     ] = None,
     predictors: Annotated[Names, _make_option("Covariates to check calibration.", _ROLES)] = None,
     categorical: Annotated[Names, _make_option("Factors coded as numbers.", _ROLES)] = None,
@@ -108,11 +112,12 @@ def evaluate(
         resampler=None if resampler == "none" else resampling,
         by=split_list(by),
         predictors=split_list(predictors),
-        event=event,
+        event=split_list([event]) if time and event else event,
         outcome_kind=cast(Any, outcome_kind or ("multiclass" if classes else None)),
         time=time,
-        horizon=parse_numbers("--horizon", split_list(horizon)),
-        censored=censored,
+        horizon=horizon and [to_label(text) for text in split_list(horizon) or []],
+        censored=split_list(censored),
+        competing=split_list(competing),
         censoring_learner=censoring_learner,
         categorical=split_list(categorical),
         id=id,

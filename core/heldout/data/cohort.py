@@ -164,7 +164,7 @@ def read_cohort(
         time=None if time is None else time[rows],
         imputer=roles.imputer,
     )
-    return Cohort(frame, roles, rows, sample, tuple(flow))
+    return Cohort(frame, roles, rows, outcome.prepare_sample(sample, roles), tuple(flow))
 
 
 def read_features(frame: pd.DataFrame, roles: Roles) -> Features:

@@ -1,9 +1,12 @@
 """The role of each column in a study."""
 
+import datetime
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self, TypedDict, get_args
 
 import attrs
+import numpy as np
+import pandas as pd
 
 from heldout.data.cells import Label
 from heldout.data.table import ColumnNames
@@ -11,7 +14,10 @@ from heldout.errors import SettingsError
 from heldout.state import savable
 
 type OutcomeKind = Literal["binary", "continuous", "survival", "multiclass"]
+type Labels = Label | Sequence[Label]
+type Horizons = float | str | datetime.timedelta | Sequence[float | str | datetime.timedelta]
 
+KAPLAN_MEIER = "kaplan_meier"
 DESIGN_ROLES = ("id", "weights", "cluster", "strata")
 
 
@@ -23,15 +29,29 @@ def to_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(str(name).strip() for name in (names if is_collection else [names]))
 
 
+def normalize_horizon(horizon: Any) -> Any:
+    """Convert a collection to a tuple, and a duration to text, so that both are savable."""
+    if isinstance(horizon, datetime.timedelta | np.timedelta64):
+        return f"{pd.Timedelta(horizon) / pd.Timedelta(days=1):.15g} days"
+    values = _freeze_collection(horizon)
+    return tuple(map(normalize_horizon, values)) if isinstance(values, tuple) else values
+
+
+def _freeze_collection(values: Any) -> Any:
+    is_collection = isinstance(values, Iterable) and not isinstance(values, str)
+    return tuple(values) if is_collection else values
+
+
 class RoleKeywords(TypedDict, total=False):
     """The fields of `Roles` other than `outcome`, as the keywords of a function."""
 
     predictors: str | Sequence[str] | None
-    event: Label | None
+    event: Labels | None
     outcome_kind: OutcomeKind | None
     time: str | None
-    horizon: float | Sequence[float] | None
-    censored: Label | None
+    horizon: Horizons | None
+    censored: Labels | None
+    competing: Labels | None
     censoring_learner: Any
     imputer: Any
     categorical: str | Sequence[str] | None
@@ -51,13 +71,16 @@ class Roles:
         outcome: The column to predict.
         predictors: The columns to predict it from.
         event: The outcome label that counts as 1. Not needed for 0/1, true/false or yes/no.
+            With `time`, it may be a list.
         outcome_kind: "multiclass" for three classes or more, or "continuous" for a measurement
             with so few values that it looks like codes.
-        time: The column of follow-up times. It makes `outcome` a status: the `event`, `censored`,
-            or any other value for a competing event.
-        horizon: With `time`, the time by which the risk is predicted, or a list of times.
-        censored: The status that means censored. Not needed for 0, false or no.
-        censoring_learner: A learner by which the censoring weights depend on the predictors.
+        time: The column of follow-up times, as numbers or durations. It makes `outcome` a status.
+        horizon: With `time`, the time by which the risk is predicted, or a list of times. For a
+            column of durations it needs a unit, as in "5 years".
+        censored: The status that means censored, or a list. Not needed for 0, false or no.
+        competing: The statuses that are competing events. By default, the other codes from 0 to 9.
+        censoring_learner: The model of the censoring weights: a learner, or "kaplan_meier". By
+            default Kaplan-Meier, or "cox" if censoring depends on the predictors with p < 0.001.
         imputer: Keeps rows with a missing predictor: "median", "iterative", "native" or a
             scikit-learn transformer. By default such rows are excluded.
         categorical: Columns that are factors although they hold numbers.
@@ -71,11 +94,12 @@ class Roles:
 
     outcome: str
     predictors: tuple[str, ...] = attrs.field(default=(), converter=to_names)
-    event: Label | None = None
+    event: Labels | None = attrs.field(default=None, converter=_freeze_collection)
     outcome_kind: OutcomeKind | None = None
     time: str | None = None
-    horizon: float | Sequence[float] | None = None
-    censored: Label | None = None
+    horizon: Horizons | None = attrs.field(default=None, converter=normalize_horizon)
+    censored: Labels | None = attrs.field(default=None, converter=_freeze_collection)
+    competing: Labels | None = attrs.field(default=None, converter=_freeze_collection)
     censoring_learner: Any = None
     imputer: Any = None
     categorical: tuple[str, ...] = attrs.field(default=(), converter=to_names)
@@ -102,9 +126,16 @@ class Roles:
                 "`imputer` must be 'median', 'iterative', 'native' or a scikit-learn transformer; "
                 f"got {self.imputer!r}."
             )
-        for keyword in ("horizon", "censored", "censoring_learner"):
+        for keyword in ("horizon", "censored", "competing", "censoring_learner"):
             if self.time is None and getattr(self, keyword) is not None:
                 raise SettingsError(f"`{keyword}` needs `time`, the column of follow-up times.")
+        if self.time is None and isinstance(self.event, tuple):
+            raise SettingsError(
+                f"`event` may be a list only with `time`; got {list(self.event)}. Give one label."
+            )
+        for keyword in ("event", "censored"):
+            if isinstance(labels := getattr(self, keyword), tuple) and not labels:
+                raise SettingsError(f"`{keyword}` must name at least one status; got none.")
         if self.time == self.outcome:
             raise SettingsError(f"The column {self.time!r} cannot be both `outcome` and `time`.")
         for index, name in enumerate(self.predictors):

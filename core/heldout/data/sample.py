@@ -11,9 +11,12 @@ from heldout.data.cells import ColumnValues
 from heldout.data.features import Features
 from heldout.data.roles import OutcomeKind
 from heldout.data.survey import SurveyDesign
+from heldout.stats.weights import Memoized
 
 if TYPE_CHECKING:
     from heldout.outcomes.base import OutcomeType
+
+type _OptionalTable = CensoringTable | None
 
 
 @attrs.frozen(eq=False)
@@ -32,6 +35,8 @@ class Sample:
         keys: For a splitter that names a `column`, that column.
         time: The follow-up time of a time-to-event outcome, or None.
         imputer: How `heldout.train` is to impute `x`. A learner's sample has None.
+        censoring_table: For a time to event, what the censoring weights are modelled from.
+        censoring_indices: Each row's index in `censoring_table`.
     """
 
     x: Features
@@ -44,6 +49,8 @@ class Sample:
     keys: ColumnValues | None = None
     time: Array | None = None
     imputer: Any = None
+    censoring_table: _OptionalTable = None
+    censoring_indices: Index | None = None
 
     @counts.default
     def _make_unit_counts(self) -> Index:
@@ -119,8 +126,33 @@ class Sample:
             cluster=_take_optional(self.cluster, rows),
             strata=_take_optional(self.strata, rows),
             time=_take_optional(self.time, rows),
+            censoring_indices=_take_optional(self.censoring_indices, rows),
             keys=self.keys and attrs.evolve(self.keys, values=self.keys.values[rows]),
         )
+
+    def attach_censoring(self, learner: Any, covariates: Features) -> Self:
+        """Make these rows the source of their own censoring model.
+
+        Args:
+            learner: The value of `censoring_learner`.
+            covariates: The columns on which censoring may depend.
+
+        Returns:
+            A sample that shares one censoring model with every subset of it.
+        """
+        rows = attrs.evolve(self, x=covariates, censoring_table=None, censoring_indices=None)
+        table = CensoringTable(learner, rows)
+        return attrs.evolve(self, censoring_table=table, censoring_indices=np.arange(len(self)))
+
+    def isolate_censoring(self) -> Self:
+        """Prepare training rows, whose censoring weights must not depend on the test rows.
+
+        Returns:
+            A sample whose censoring model is selected and fitted on these rows alone.
+        """
+        if (table := self.censoring_table) is None or self.censoring_indices is None:
+            return self
+        return self.attach_censoring(table.learner, table.sample.x.take(self.censoring_indices))
 
     def resample(self, multiples: Array) -> Self:
         """Build the sample that a replicate drew.
@@ -149,6 +181,19 @@ class Sample:
             return self
         distinct = attrs.evolve(self, counts=self._make_unit_counts(), cluster=self.units)
         return distinct.take(np.repeat(np.arange(len(self)), self.counts))
+
+
+@attrs.frozen(eq=False, slots=False)
+class CensoringTable(Memoized):
+    """The inputs of a censoring model, which is fitted on first use through `compute_once`.
+
+    Attributes:
+        learner: The value of `censoring_learner`.
+        sample: The rows, with the covariates of censoring as their predictors.
+    """
+
+    learner: Any
+    sample: Sample
 
 
 def normalize_weights(weights: Array | None, counts: Index) -> Array | None:

@@ -102,7 +102,10 @@ class Incidence(Distribution):
         return risks
 
     def quantile(self, q: float | Array) -> Array:
-        """Return the first time by which the risk reaches `q`, or infinity if it never does."""
+        """Return the first time by which the risk reaches `q`, or infinity if it never does.
+
+        It is NaN if the risk is known only at the horizons.
+        """
         times = np.append(self.function.list_times(), np.inf)
         low, high = np.zeros(len(self), np.intp), np.full(len(self), len(times) - 1)
         while (searching := low < high).any():
@@ -110,7 +113,7 @@ class Incidence(Distribution):
             is_reached = self.cdf(times[middle]) >= q
             low = np.where(searching & ~is_reached, middle + 1, low)
             high = np.where(searching & is_reached, middle, high)
-        return np.where(np.isnan(self.risk), np.nan, times[low])
+        return np.where(np.isnan(self.cdf(np.nextafter(self.horizon, 0))), np.nan, times[low])
 
     def log_density(self, y: float | Array) -> Array:
         """Return the log of the curve's rise at `y`, which is at least 1e-7."""
@@ -125,6 +128,11 @@ class Incidence(Distribution):
         return self.from_function(
             _AverageFunction(self.function, proportions), inputs, self.horizon
         )
+
+
+def has_curve(prediction: Distribution, horizon: float) -> bool:
+    """Return whether the risk is predicted at times other than the horizons."""
+    return not np.isnan(prediction.take(slice(1)).cdf(np.nextafter(horizon, 0))).any()
 
 
 @savable

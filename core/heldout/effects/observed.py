@@ -6,10 +6,8 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index
-from heldout.distributions.predictive import Distribution
 from heldout.effects.estimator import EffectProblem
 from heldout.effects.targets import Target
-from heldout.outcomes.survival.outcome import SurvivalOutcome
 from heldout.stats.censoring import FollowUp
 
 
@@ -53,24 +51,15 @@ def observe_outcomes(problem: EffectProblem, target: Target) -> ObservedOutcomes
     sample, row_count = problem.cohort.sample, len(target.indices)
     if target.horizon is None:
         return ObservedOutcomes(sample.y[target.indices], np.ones(row_count))
-    assert isinstance(sample.outcome, SurvivalOutcome)
-    censoring = problem.compute_once(_fit_censoring)
     is_exposed = problem.exposure.is_exposed(sample.x)[target.indices]
     y, weights, arms = np.empty(row_count), np.empty(row_count), []
     for rows in map(np.flatnonzero, (~is_exposed, is_exposed)):
         indices = target.indices[rows]
-        follow_up = sample.outcome.build_follow_up(
-            sample.take(indices), target.horizon, censoring and censoring.take(indices)
-        )
+        follow_up = sample.outcome.build_follow_up(sample.take(indices), target.horizon)
+        assert follow_up is not None
         y[rows], weights[rows] = follow_up.y, follow_up.weights.counts[0] / sample.counts[indices]
         arms.append((rows, follow_up))
     return ObservedOutcomes(y, weights, arms)
-
-
-def _fit_censoring(problem: EffectProblem) -> Distribution | None:
-    sample, learner = problem.cohort.sample, problem.cohort.roles.censoring_learner
-    assert isinstance(sample.outcome, SurvivalOutcome)
-    return sample.outcome.fit_censoring(sample, learner, problem.context.learner_seed)
 
 
 def _differentiate_total(follow_up: FollowUp, contributions: Array) -> Array:

@@ -136,6 +136,9 @@ class OutcomeRegression:
             for text in entry.fit.notes
         )
         record.failures += dict.fromkeys(failures)
+        # The effects' rows may differ from the test rows, and so may their censoring model.
+        settings = problem.cohort.sample.outcome.describe_cohort(problem.cohort).settings
+        record.settings |= {f"effect_{key}": value for key, value in settings.items()}
         record.settings |= {
             "exposure": problem.exposure.name,
             "exposed": problem.exposure.labels[1],

@@ -158,7 +158,8 @@ def _fit_all_rows(
         spread = np.where(np.ptp(by_row, axis=0) > 0, Scaling.learn(by_row, weights).sd, 0.0)
         notes = _list_notes(model, scenarios)
         means.append(ScenarioMeans(_average_rows(scenarios, weights), notes, spread=spread))
-    unit = _RESOLUTION * float(sample.y.std())
+    # A status is constant if no row is censored.
+    unit = _RESOLUTION * (float(sample.y.std()) or 1.0)
     return means, _ScenarioStatistic(exposure, targets, tracked, fitted, unit)
 
 

@@ -61,8 +61,9 @@ def build_joined_table(
     keys = list(joined.columns)
     score_keys = [key for key in keys if key in metrics.columns]
     for metric in _JOINED_METRICS:
-        if len(scores := metrics[metrics["metric"] == metric]):
-            scores = scores[[*score_keys, "estimate"]].rename(columns={"estimate": metric})
+        if len(scores := metrics[metrics["metric"].isin([metric, f"heldout:{metric}"])]):
+            scores = scores.drop_duplicates(score_keys)[[*score_keys, "estimate"]]
+            scores = scores.rename(columns={"estimate": metric})
             joined = joined.merge(scores, how="left", on=score_keys)
     for name, rows in effects.groupby("estimand", sort=False):
         names = {"estimate": name, "lower": f"{name}_lower", "upper": f"{name}_upper"}

@@ -128,6 +128,7 @@ class Evaluation:
             by_learner[label] = output.tables
         record = RunRecord()
         record.add_stacked("learner", by_learner)
+        record.merge(evaluator.outcome_record)
         return record
 
     def run_diagnostics(self) -> dict[str, Diagnostics]:
@@ -141,6 +142,7 @@ class Evaluation:
         with limit_threads():
             results = run_diagnostics(self.evaluator, first_repeats)
         for label, diagnostics in results.items():
+            diagnostics.merge(self.evaluator.outcome_record)
             diagnostics.notes += self.survivors[label].notes
         return results
 

@@ -13,6 +13,7 @@ from heldout.data.sample import Sample
 from heldout.errors import SettingsError
 from heldout.evaluation.markers import Marker
 from heldout.evaluation.pooling import MIN_POOLED_GROUP_COUNT
+from heldout.evaluation.record import RunRecord
 from heldout.evaluation.views import View, split_by_threshold
 from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates, bind_resampler
@@ -37,6 +38,7 @@ class Evaluator:
         metrics: The metrics of the `metrics` table.
         report_metrics: The metrics of the `overall` and `marginal` tables.
         pooled_columns: The columns over whose groups the scores are pooled.
+        outcome_record: The outcome type's notes and settings, such as its censoring model.
         markers: The predictions that are scores and not probabilities, by label.
     """
 
@@ -52,6 +54,7 @@ class Evaluator:
     replicates: Replicates | None
     context: RunContext
     pooled_columns: Sequence[str]
+    outcome_record: RunRecord
     markers: Mapping[str, Marker] = attrs.field(factory=dict)
 
     @property
@@ -108,6 +111,7 @@ class Evaluator:
             report_metrics=list({metric.label: metric for metric in (*tabled, *named)}.values()),
             replicates=bind_resampler(resampler, sample, population, context.seed, Stream.SCORING),
             context=context,
+            outcome_record=sample.outcome.describe_cohort(cohort),
         )
 
 

@@ -26,6 +26,8 @@ _UNMET_NEEDS = {
 }
 _MIN_DF = 2
 _LARGE_DF = 20_000
+# Smaller replicates count as 0, since the moments from which limits are built would underflow.
+_MIN_MAGNITUDE = 1e-50
 
 
 @attrs.frozen(eq=False)
@@ -85,6 +87,8 @@ class Score:
         score, plugin, first = cls(metric, repeats, size=size), metric.plugin, repeats[0]
         if unmet := [_UNMET_NEEDS[need] for need in plugin.needs if getattr(first, need) is None]:
             score.note = unmet[0]
+        elif problem := next((rows.problem for rows in repeats if rows.problem), None):
+            score.note = f"the predictions are invalid: {problem}"
         elif first.weights.sampling is not None and not plugin.takes_weights:
             score.note = "has no valid form under sampling weights"
         else:
@@ -105,7 +109,9 @@ class Score:
                     score_block(self.metric.plugin, rows, rows.adjust_weights(weights))
                     for rows in self.repeats
                 ]
-                self.replicates[block.start : block.stop] = sum(values) / len(values)
+                means = np.asarray(sum(values) / len(values))
+                means[np.abs(means) < _MIN_MAGNITUDE] = 0
+                self.replicates[block.start : block.stop] = means
             except Exception as error:
                 self._record_failure(error)
 
@@ -170,6 +176,8 @@ class Score:
 
 def score_block(metric: Metric, rows: Scored, weights: Weights) -> Array:
     """Return the metric's value under each weight vector, after checking its shape."""
+    if rows.problem:
+        return np.full(len(weights), np.nan)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         values = np.asarray(metric.score(rows, weights), dtype=np.float64)
     if values.shape != (len(weights),):

@@ -16,10 +16,12 @@ from heldout.data.sample import Sample
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import SettingsError
 from heldout.evaluation.calibration_tests import CalibrationTests
+from heldout.evaluation.record import RunRecord
 from heldout.evaluation.views import View
 from heldout.execution.context import RunContext
 from heldout.plugins.base import Plugin
 from heldout.plugins.scored import Scored
+from heldout.stats.censoring import FollowUp
 from heldout.training.calibrators import Calibrator
 
 
@@ -68,6 +70,18 @@ class OutcomeType(abc.ABC):
     def encode_time(self, frame: pd.DataFrame) -> Array | None:
         """Return each row's follow-up time, if the kind has one."""
         return None
+
+    def prepare_sample(self, sample: Sample, roles: Roles) -> Sample:
+        """Validate a table's analysed rows, and add what the kind needs from `roles`."""
+        return sample
+
+    def build_follow_up(self, sample: Sample, horizon: float | None = None) -> FollowUp | None:
+        """Return the follow-up to `horizon`, by default the first, if the kind has one."""
+        return None
+
+    def describe_cohort(self, cohort: Cohort) -> RunRecord:
+        """Return the notes and settings that say how the outcomes of `cohort` are scored."""
+        return RunRecord()
 
     def count_events(self, y: Array) -> float:
         """Return the number of events, or NaN if the kind has none."""

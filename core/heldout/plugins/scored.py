@@ -74,14 +74,14 @@ class Scored(Memoized):
             fold: Each row's fold. By default there is one fold.
             baseline: Each row's prediction from the training outcomes alone.
             threshold: The least risk called positive. By default, the baseline's risk.
-            follow_up: For a time to event, its follow-up. By default, to the first horizon.
+            follow_up: For a time to event, its follow-up. By default, to the first horizon, with
+                a censoring model of these rows alone.
 
         Returns:
             The rows as metrics receive them.
         """
         y, weights, curve = sample.y, Weights(sample.counts[None], sample.weights), None
-        if sample.time is not None:
-            follow_up = follow_up or FollowUp(sample.time, y, sample.outcome.horizons[0], weights)
+        if follow_up := follow_up or sample.outcome.build_follow_up(sample.isolate_censoring()):
             y, weights, curve = follow_up.y, follow_up.weights, cast(Distribution, prediction)
             prediction = Bernoulli(curve.cdf(follow_up.horizon))
             if isinstance(baseline, Distribution):
@@ -106,6 +106,11 @@ class Scored(Memoized):
     def distribution(self) -> Distribution | None:
         """The prediction, unless it is a bare point."""
         return self.prediction if isinstance(self.prediction, Distribution) else None
+
+    @cached_property
+    def problem(self) -> str | None:
+        """Why the predictions cannot be scored, such as that some are NaN, or None."""
+        return self.prediction.problem()
 
     @property
     def independent(self) -> bool:

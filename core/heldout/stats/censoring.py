@@ -9,6 +9,8 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array, Index, Mask
+from heldout.stats.linalg import compute_weighted_gram
+from heldout.stats.significance import orthonormal
 from heldout.stats.weights import Weights
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ type _Curves = Distribution
 
 # Bounds the influence of one row whose modelled chance of staying uncensored is near 0.
 _MAX_WEIGHT_RATIO = 20.0
+# With fewer censored rows the test of censoring does not hold its level.
+MIN_CENSORED_COUNT = 20
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -56,6 +60,8 @@ class FollowUp:
         observed: The rows' counts and sampling weights: a block of one vector.
         censoring: A model's curve of each row's risk of censoring. If None, the censoring weights
             come from the Kaplan-Meier estimate.
+        is_proportional: Whether `censoring` supplies only hazard ratios. The baseline hazard is
+            then estimated from these rows, so a subgroup may have its own length of follow-up.
     """
 
     time: Array
@@ -63,6 +69,7 @@ class FollowUp:
     horizon: float
     observed: Weights
     censoring: _Curves | None = None
+    is_proportional: bool = False
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -77,8 +84,8 @@ class FollowUp:
 
     @cached_property
     def is_censored(self) -> Mask:
-        """A mask of the rows that are censored at or before the horizon."""
-        return np.asarray((self.status == 0) & (self.time <= self.horizon))
+        """A mask of the rows that are censored before the horizon. One at it is event-free."""
+        return np.asarray((self.status == 0) & (self.time < self.horizon))
 
     @cached_property
     def weights(self) -> CensoringWeights:
@@ -174,14 +181,54 @@ class FollowUp:
         Returns:
             Each row's weighted contribution to the score, shape (rows,).
         """
-        row_weights, (step, summation) = self.observed.matrix[0], self._steps
-        totals = summation @ row_weights
-        at_risk = _sum_from_end(totals)[1::2]
-        means = _sum_from_end(summation @ (row_weights * values))[1::2] / at_risk
-        hazards, exposure = totals[1::2] / at_risk, step + self.is_censored
-        hazard, mean_hazard = (np.r_[0, v.cumsum()][exposure] for v in (hazards, hazards * means))
+        means, step = self._average_at_risk(values), self._steps[0]
         observed = self.is_censored * (values - np.r_[means, 0][step])
-        return np.asarray(row_weights * (observed - values * hazard + mean_hazard))
+        expected = values * self._accumulate(self._hazards) - self._accumulate(
+            self._hazards * means
+        )
+        return np.asarray(self.observed.matrix[0] * (observed - expected))
+
+    def test_censoring(self, terms: Array) -> float:
+        """Run the score test of a Cox model of censoring, with the rows taken as independent.
+
+        Args:
+            terms: The model's terms, shape (rows, k).
+
+        Returns:
+            The larger of the p-values under the model-based and the robust variance, either of
+                which alone is too small for a rare level. NaN if fewer than 20 rows are censored,
+                or if the terms are constant.
+        """
+        if self.is_censored.sum() < MIN_CENSORED_COUNT:
+            return np.nan
+        variances = self.observed.matrix[0] ** 2 * self._accumulate(self._hazards)
+        centred = terms - np.average(terms, axis=0, weights=variances)
+        scales = np.where(np.ptp(terms, axis=0) > 0, np.ptp(terms, axis=0), np.inf)
+        if (basis := orthonormal(centred / scales, variances)).shape[1] == 0:
+            return np.nan
+        scores = np.array([self.compute_censoring_scores(column) for column in basis.T]).T
+        total, robust = scores.sum(axis=0), compute_weighted_gram(scores, np.ones(len(scores)))
+        statistic = min(total @ total, total @ np.linalg.pinv(robust, hermitian=True) @ total)
+        return float(scipy.special.chdtrc(len(total), statistic))
+
+    @cached_property
+    def _at_risk(self) -> Array:
+        """The weight at risk at each censoring time."""
+        return _sum_from_end(self._steps[1] @ self.observed.matrix[0])[1::2]
+
+    @cached_property
+    def _hazards(self) -> Array:
+        """The proportion of the weight at risk that is censored at each censoring time."""
+        return np.asarray((self._steps[1] @ self.observed.matrix[0])[1::2] / self._at_risk)
+
+    def _average_at_risk(self, values: Array) -> Array:
+        """Return the mean of `values` among the rows at risk at each censoring time."""
+        totals = self._steps[1] @ (self.observed.matrix[0] * values)
+        return _sum_from_end(totals)[1::2] / self._at_risk
+
+    def _accumulate(self, increments: Array) -> Array:
+        """For each row, sum `increments` over the censoring times at which it is at risk."""
+        return np.asarray(np.r_[0, increments.cumsum()][self._steps[0] + self.is_censored])
 
     @cached_property
     def _digest(self) -> bytes:
@@ -206,8 +253,16 @@ class FollowUp:
     def _model_ratios(self) -> Array:
         """Each row's modelled censoring weight over its Kaplan-Meier weight."""
         assert self.censoring is not None
-        last_time = np.minimum(np.nextafter(self.time, -np.inf), self.horizon)
-        uncensored = 1 - self.censoring.cdf(last_time)
+        if self.is_proportional:
+            risks = self.censoring.cdf(np.nextafter(self.horizon, 0))
+            ratios = -np.log1p(-risks.clip(1e-12, 1 - 1e-16))
+            # With equal ratios, these increments give the Kaplan-Meier estimate exactly.
+            increments = -np.log1p(-self._hazards.clip(max=1 - 1e-16))
+            baseline = self._accumulate(increments / self._average_at_risk(ratios))
+            uncensored = np.exp(-ratios * baseline)
+        else:
+            last_time = np.nextafter(np.minimum(self.time, self.horizon), -np.inf)
+            uncensored = 1 - self.censoring.cdf(last_time)
         kaplan_meier = self._estimate_factors(self.observed)[:, 0]
         return np.asarray(1 / np.maximum(uncensored * kaplan_meier, 1 / _MAX_WEIGHT_RATIO))
 
@@ -222,10 +277,7 @@ class FollowUp:
         inverse[-1] = 0
         is_followed = self.time >= self.horizon
         inverse *= (weights.matrix @ is_followed > 0) | (weights.matrix @ self.is_censored == 0)
-        factors = inverse.take(np.where(self.is_censored, -1, step), axis=0)
-        # If follow-up ends at the horizon, the rows censored there stand for the event-free.
-        factors[self.is_censored & is_followed] = inverse[-2] * (remaining[-1] == 0)
-        return factors
+        return inverse.take(np.where(self.is_censored, -1, step), axis=0)
 
 
 def _sum_from_end(values: Array) -> Array:

@@ -91,6 +91,8 @@ class LogisticProblem:
                 upper_triangle = expected @ products.T
             gradient = target - fitted
             hessian = upper_triangle.take(pair_indices, axis=1) + ridge
+            # Large collinear terms absorb an absolute ridge in rounding, and leave it singular.
+            hessian *= 1 + 1e-13 * np.eye(term_count)
             step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
             step_size = np.abs(step @ self._probe_terms).max(axis=1)
             decrement = np.vecdot(gradient, step) / total

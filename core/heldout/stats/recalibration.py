@@ -166,6 +166,31 @@ class Recalibration:
             coefficients[defined] = problem.fit(weights.matrix[defined], start)
         return coefficients
 
+    def match_event_rate(self, weights: Weights) -> Array:
+        """Find the shift in log odds at which the mean risk of all the rows is the event rate.
+
+        It differs from `fit("level", weights)` only in that censored rows count in the mean risk.
+
+        Args:
+            weights: Weight vectors over the same rows.
+
+        Returns:
+            The shifts, shape (vectors,). NaN for a vector with only one class.
+        """
+        defined, shifts = self._has_both_classes(weights), np.full(len(weights), np.nan)
+        if len(weights) <= self.few_vectors:
+            logit, matrix = self.logit, weights.unadjusted.matrix
+        else:
+            logit, matrix = self.thinned[0].logit, weights.unadjusted.project(self.thinned[1]).T
+        if defined.any():
+            # Each row counts as an event and as a non-event, in proportion to the event rate.
+            rates = (weights.sum(self.y)[defined] / weights.total[defined])[:, None]
+            y = np.repeat([1.0, 0.0], len(logit))
+            problem = LogisticProblem(np.ones((1, len(y))), np.tile(logit, 2), y)
+            split = np.hstack([matrix[defined] * rates, matrix[defined] * (1 - rates)])
+            shifts[defined] = problem.fit(split)[:, 0]
+        return shifts
+
     def estimate_covariance(self, shape: Shape, rows: Scored) -> Array:
         """Estimate the covariance of the coefficients fitted to the observed sample.
 

@@ -10,8 +10,8 @@ import numpy as np
 
 import heldout
 from heldout import Array, Scored, Weights
-from heldout.stats import FollowUp
-from heldout_plugins.metrics import probability, threshold
+from heldout.stats import FollowUp, Recalibration
+from heldout_plugins.metrics import calibration, probability, threshold
 from heldout_plugins.metrics.errors import Brier, divide_or_nan
 from heldout_plugins.metrics.survival_times import (
     CoxSlope,
@@ -97,6 +97,21 @@ class ObservedOverExpected(probability.ObservedOverExpected):
 
     def score(self, rows: Scored, weights: Weights) -> Array:
         return divide_or_nan(weights.mean(rows.y), weights.unadjusted.mean(rows.prediction.mean))
+
+    def why_undefined(self, rows: Scored) -> str:
+        return get_follow_up(rows).undefined_reason or super().why_undefined(rows)
+
+
+@attrs.frozen
+class CalibrationInTheLarge(calibration.CalibrationInTheLarge):
+    """The shift in log odds that makes the mean predicted risk the Aalen-Johansen risk."""
+
+    outcomes = _SURVIVAL
+
+    def score(self, rows: Scored, weights: Weights) -> Array:
+        if get_follow_up(rows).undefined_reason:
+            return np.full(len(weights), np.nan)
+        return rows.compute_once(Recalibration.from_rows).match_event_rate(weights)
 
     def why_undefined(self, rows: Scored) -> str:
         return get_follow_up(rows).undefined_reason or super().why_undefined(rows)
@@ -229,6 +244,7 @@ METRICS: list[type[heldout.Metric]] = [
     EventCount,
     MeanPrediction,
     ObservedOverExpected,
+    CalibrationInTheLarge,
     TruePositives,
     FalsePositives,
     TrueNegatives,

@@ -23,7 +23,10 @@ def get_follow_up(rows: Scored) -> FollowUp:
 
 
 class _Concordance(heldout.Metric):
-    """As for the AUC, only rows of one fold are compared."""
+    """Wolbers' concordance: a row with an earlier competing event stays comparable.
+
+    As for the AUC, only rows of one fold are compared.
+    """
 
     outcomes = ("survival",)
     table = "overall"
@@ -33,14 +36,23 @@ class _Concordance(heldout.Metric):
     requires = ("numba",)
 
     @abc.abstractmethod
-    def select_weights(self, rows: Scored, weights: Weights) -> tuple[Array, Array]:
-        """Return each row's weight as the earlier, and as the later, row of a pair."""
+    def select_weights(
+        self, rows: Scored, weights: Weights, is_competing: bool
+    ) -> tuple[Array, Array]:
+        """Return each row's weight as the case of a pair, and as its comparator.
+
+        Args:
+            is_competing: Whether the comparator had an earlier competing event. Otherwise it is
+                still event-free and followed at the case's time.
+        """
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        matrices = [np.ascontiguousarray(matrix.T) for matrix in self.select_weights(rows, weights)]
         totals = np.zeros((2, len(weights)))
-        for entries in rows.compute_once(_list_pair_entries):
-            totals += count_ordered_pairs(matrices[0], matrices[1], *entries)
+        for is_competing in (False, True) if _has_competing_events(rows) else (False,):
+            selected = self.select_weights(rows, weights, is_competing)
+            cases, comparators = (np.ascontiguousarray(matrix.T) for matrix in selected)
+            for entries in rows.compute_once(_list_pair_entries, is_competing):
+                totals += count_ordered_pairs(cases, comparators, *entries)
         return np.where(weights.total > 0, divide_or_nan(*totals), np.nan)
 
     def why_undefined(self, rows: Scored) -> str:
@@ -57,7 +69,9 @@ class HarrellC(_Concordance):
     name = "harrell_c"
     title = "Harrell's C"
 
-    def select_weights(self, rows: Scored, weights: Weights) -> tuple[Array, Array]:
+    def select_weights(
+        self, rows: Scored, weights: Weights, is_competing: bool
+    ) -> tuple[Array, Array]:
         return weights.unadjusted.matrix, weights.unadjusted.matrix
 
 
@@ -69,8 +83,10 @@ class UnoC(_Concordance):
     title = "Uno's C"
     headline = True
 
-    def select_weights(self, rows: Scored, weights: Weights) -> tuple[Array, Array]:
-        if get_follow_up(rows).censoring is not None:
+    def select_weights(
+        self, rows: Scored, weights: Weights, is_competing: bool
+    ) -> tuple[Array, Array]:
+        if is_competing or get_follow_up(rows).censoring is not None:
             # A modelled G(Ti | xj) for every pair is a rows-by-times matrix. Pairs of uncensored
             # rows, each with its own weight, estimate the same quantity.
             return weights.matrix, weights.matrix
@@ -80,16 +96,18 @@ class UnoC(_Concordance):
         return case_weights, unadjusted
 
 
-def _list_pair_entries(rows: Scored) -> list[tuple[Index, Index, Mask]]:
-    """For each fold, list each row, and each event again as a case, by decreasing time."""
+def _list_pair_entries(rows: Scored, is_competing: bool) -> list[tuple[Index, Index, Mask]]:
+    """For each fold, list the comparators and the cases, each case after its comparators."""
     follow_up, folds = get_follow_up(rows), []
     for fold in np.unique(rows.fold[rows.y == 1]):
         members = np.flatnonzero(rows.fold == fold)
         cases = members[rows.y[members] == 1]
+        members = members[follow_up.status[members] == 2] if is_competing else members
         indices = np.r_[members, cases]
-        # At a tied time a case is compared with the censored rows, and not with the events.
-        phase = np.r_[2 * (follow_up.status[members] > 0), np.ones(len(cases))]
-        order = np.lexsort((phase, -follow_up.time[indices]))
+        # At a tied time a case follows the censored rows in one pass, the competing in the other.
+        is_skipped = (follow_up.status[members] > 0) & (not is_competing)
+        phase = np.r_[2 * is_skipped, np.ones(len(cases))]
+        order = np.lexsort((phase, follow_up.time[indices] * (1 if is_competing else -1)))
         # Only the order relative to the cases matters, which keeps the tree small.
         levels, risks = np.unique(rows.prediction.mean[cases]), rows.prediction.mean[indices]
         ranks = 1 + np.searchsorted(levels, risks) + np.searchsorted(levels, risks, "right")

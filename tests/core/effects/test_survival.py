@@ -5,7 +5,7 @@ from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 from tests.simulations.effects import POPULATION, SurvivalProcess
 from tests.support import read_real_data, run_study
 
-SETTINGS = {"time": "time", "learners": "cox", "metrics": "auc", "exposure": "exposed"}
+SETTINGS = {"time": "time", "learners": "cox", "metrics": "heldout:auc", "exposure": "exposed"}
 PREDICTORS = ["exposed", "a", "b"]
 
 
@@ -33,6 +33,7 @@ def test_unadjusted_estimates_match_aalen_johansen_within_exposure_groups(compet
         horizon=[0.5, 1.5],
         predictors=PREDICTORS,
         adjust=[],
+        censoring_learner="kaplan_meier",
         estimators=["aipw", "tmle"],
         estimands=["mean_unexposed", "mean_exposed"],
         **SETTINGS,
@@ -73,7 +74,7 @@ def test_censoring_learner_corrects_censoring_that_depends_on_covariate():
             censoring_learner=learner,
             **settings,
         ).effects.iloc[0]
-        for learner in (None, "cox")
+        for learner in ("kaplan_meier", None)
     )
     assert modelled.lower < truth < modelled.upper
     assert truth < kaplan_meier.lower

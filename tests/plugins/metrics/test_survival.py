@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 from statsmodels.duration.hazard_regression import PHReg
 
 import heldout
@@ -95,11 +97,28 @@ def test_concordance_with_competing_events_and_weights_matches_all_pairs():
     time, status, p = (data[name].to_numpy() for name in ("time", "status", "p"))
     w = np.random.default_rng(0).gamma(2, size=150)
     is_later = (time > time[:, None]) | ((time == time[:, None]) & (status == 0))
-    pairs = np.outer(w * (status == 1) * (time <= 1), w) * is_later
+    pairs = np.outer(w * (status == 1) * (time <= 1), w) * (is_later | (status == 2))
     expected = np.sum(pairs * np.heaviside(p[:, None] - p, 0.5)) / pairs.sum()
     actual = score_times(time, status, p, 1, weights="w", columns={"w": w})
     assert actual.estimate["harrell_c"] == pytest.approx(expected)
     assert "competing events" in actual.note["cox_slope"]
+
+
+def test_concordance_with_competing_events_matches_pec():
+    data = simulate_table(300, competing=True)
+    actual = score_times(data.time, data.status, data.p, 1, metrics="uno_c").estimate["uno_c"]
+    assert actual == pytest.approx(0.7097251, abs=1e-6)  # pec::cindex(cause = 1)
+
+
+def test_citl_is_the_shift_that_makes_observed_equal_expected():
+    data = simulate_table(150, competing=True)
+    risk = heldout.stats.estimate_incidence(data.time, data.status, np.ones(150), 1)
+    shift = brentq(lambda a: expit(logit(data.p) + a).mean() - risk, -3, 3)
+    for offset in (-0.01, 0.01):
+        p = expit(logit(data.p) + shift - offset)
+        actual = score_times(data.time, data.status, p, 1, metrics=["citl", "oe_ratio"]).estimate
+        assert actual["citl"] == pytest.approx(offset, abs=1e-6)
+        assert (actual["oe_ratio"] > 1) == (offset > 0)
 
 
 def test_cox_slope_treats_counts_as_ties_and_folds_as_strata():

@@ -59,7 +59,8 @@ class BinaryOutcome(OutcomeType):
                 "end a file at `last_row`. For several classes, pass outcome_kind='multiclass'"
                 f"{"; for a measurement, outcome_kind='continuous'" * is_numeric}."
             )
-        return cls(name, order_binary_labels(name, counts, roles.event, "event"))
+        event = cast(Label | None, roles.event)  # `Roles` accepts a list only with `time`
+        return cls(name, order_binary_labels(name, counts, event, "event"))
 
     def encode(self, frame: pd.DataFrame) -> Array:
         column = read_labels(get_column(frame, self.name))

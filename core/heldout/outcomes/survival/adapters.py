@@ -35,7 +35,9 @@ class HorizonLearner(Learner):
         )
 
     def fit(self, sample: Sample, seed: int) -> Model:
-        binary, censoring_weights = _get_outcome(sample).build_binary_sample(sample)
+        follow_up = _get_outcome(sample).build_follow_up(sample.isolate_censoring())
+        censoring_weights = follow_up.weights.counts[0] / sample.counts
+        binary = _get_outcome(sample).build_binary_sample(sample)
         if not (is_known := censoring_weights > 0).any():
             raise DataError(
                 f"No training row is followed to horizon={sample.outcome.horizons[0]:g}."
@@ -45,7 +47,7 @@ class HorizonLearner(Learner):
         return train(self.learner, weighted.take(np.flatnonzero(is_known)), seed)
 
     def uses(self, sample: Sample) -> Sequence[str]:
-        return self.learner.uses(_get_outcome(sample).build_binary_sample(sample)[0])
+        return self.learner.uses(_get_outcome(sample).build_binary_sample(sample))
 
 
 class _HorizonMetric(Metric):

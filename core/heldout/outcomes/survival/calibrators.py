@@ -12,6 +12,8 @@ from heldout.outcomes.binary.calibrators import IsotonicCalibrator, LogisticCali
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.plugins.scored import Scored
 from heldout.state import savable
+from heldout.stats.censoring import CensoringWeights
+from heldout.stats.recalibration import Recalibration
 from heldout.stats.weights import Weights
 from heldout.training.calibrators import Calibrator
 
@@ -53,16 +55,24 @@ def fit_curve_calibrator(
         assert view.follow_up is not None
         if reason := view.follow_up.undefined_reason:
             raise DataError(f"Among the calibration rows{group}, {reason}.")
-        parts.append([view.y, view.prediction.mean, view.weights.matrix[0], view.fold])
-    stacked = np.concatenate(parts, axis=1)
-    y, risks, weights, fold = stacked[:, stacked[2] > 0]
-    pooled = Scored(y, Bernoulli(risks), Weights(weights[None]), fold.astype(np.intp))
-    risk_map = binary.fit_calibrator(pooled, method, group)
+        weights = view.weights.matrix[0], view.weights.unadjusted.matrix[0]
+        parts.append([view.y, view.prediction.mean, view.fold, *weights])
+    y, risks, fold, adjusted, unadjusted = np.concatenate(parts, axis=1)
+    pooled = Scored(y, Bernoulli(risks), Weights(adjusted[None]), fold.astype(np.intp))
+    risk_map = binary.fit_calibrator(pooled.take(np.flatnonzero(adjusted)), method, group)
     if isinstance(risk_map, LogisticCalibrator) and risk_map.slope <= 0:
         raise DataError(
             f"The calibration rows{group} give a slope of {risk_map.slope:.3g}, with which the "
             "risk would fall over time. Use method='intercept', or more rows."
         )
+    if isinstance(risk_map, LogisticCalibrator):
+        # The weighted fit matches the mean risk of the uncensored rows, and O:E uses all the rows.
+        mapped = attrs.evolve(pooled, prediction=risk_map.apply(Bernoulli(risks)))
+        source = Weights(unadjusted[None])
+        (shift,) = Recalibration.from_rows(mapped).match_event_rate(
+            CensoringWeights(adjusted[None], source=source)
+        )
+        risk_map = attrs.evolve(risk_map, intercept=risk_map.intercept + float(shift))
     if isinstance(risk_map, IsotonicCalibrator):
         # Other times have risks outside the fitted range, where the map would be flat.
         risk_map = IsotonicCalibrator(np.r_[0, risk_map.centres, 1], np.r_[0, risk_map.risks, 1])

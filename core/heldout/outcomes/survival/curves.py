@@ -1,12 +1,14 @@
 """The curves of a time to event. An observed risk is the Aalen-Johansen estimate in its group."""
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
+from heldout.distributions.incidence import has_curve
 from heldout.evaluation.scores import score_block
 from heldout.outcomes.binary.curves import RiskDistribution, build_roc_over_folds
-from heldout.outcomes.survival.views import get_follow_up, has_curve, remove_censoring_weights
+from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
 from heldout.plugins.resolution import resolve
 from heldout.plugins.scored import Scored
 from heldout.stats.censoring import FollowUp
@@ -36,20 +38,26 @@ def build_curves(rows: Scored) -> dict[str, pd.DataFrame]:
 
 
 def build_calibration_groups(rows: Scored) -> pd.DataFrame:
-    """Return the groups of a binary outcome, with each group's own observed risk and its se."""
+    """Return the groups of a binary outcome, with each group's own observed risk and its se.
+
+    A group whose follow-up ends before the horizon has its last estimate. `is_final` is false if
+    one of its last rows is censored, so that the risk by the horizon may be higher.
+    """
     table = RiskDistribution(remove_censoring_weights(rows)).build_calibration_groups()
     order, estimates = np.argsort(rows.prediction.mean), []
     for indices in np.split(order, table["n"].cumsum().to_numpy()[:-1]):
         group = get_follow_up(rows).take(np.sort(indices))
+        last_time = group.time.max()
+        is_final = last_time >= group.horizon or group.status[group.time == last_time].all()
+        group = attrs.evolve(group, horizon=min(group.horizon, last_time))
         proportions = group.observed.matrix[0] / group.observed.total
         observed = _estimate_risk(group)
         residuals = proportions * (group.compute_pseudo_values(group.y) - observed)
         design = rows.design.take(np.sort(indices))
         is_clustered = design.cluster is not None
         variance = design.estimate_variance(residuals) if is_clustered else residuals @ residuals
-        estimates.append((observed, variance**0.5))
-    table[["observed", "se"]] = estimates
-    return table
+        estimates.append((observed, variance**0.5, bool(is_final)))
+    return table.assign(**pd.DataFrame(estimates, columns=["observed", "se", "is_final"]))
 
 
 def _estimate_risk(follow_up: FollowUp) -> float:

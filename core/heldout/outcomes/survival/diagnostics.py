@@ -16,11 +16,10 @@ from heldout.outcomes.binary.diagnostics import RiskTests
 from heldout.outcomes.survival.curves import build_calibration_groups
 from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
 from heldout.plugins.scored import Scored
+from heldout.stats.censoring import MIN_CENSORED_COUNT
 from heldout.stats.significance import TestResult, run_count_test, run_wald_test
 
 _TAIL_PROPORTIONS = (0.01, 0.05, 0.1)
-# With fewer censored rows the test of censoring does not hold its level.
-_MIN_CENSORED_COUNT = 20
 _CENSORING_FINDING = (
     "Censoring depends on the predicted risk, which can bias every score. Set `censoring_learner` "
     "to let the censoring weights depend on the predictors."
@@ -80,8 +79,8 @@ class HorizonTests(RiskTests):
 def _test_censoring(rows: Scored) -> float:
     """Return the p-value of a log-rank test for trend. NaN if the weights allow for a trend."""
     follow_up, p = get_follow_up(rows), rows.prediction.mean
-    censored_count = (follow_up.is_censored & (follow_up.time < follow_up.horizon)).sum()
-    if follow_up.censoring is not None or censored_count < _MIN_CENSORED_COUNT or np.ptp(p) == 0:
+    censored_count = follow_up.is_censored.sum()
+    if follow_up.censoring is not None or censored_count < MIN_CENSORED_COUNT or np.ptp(p) == 0:
         return np.nan
     scores = follow_up.compute_censoring_scores(scipy.stats.rankdata(p) / len(p))
     return run_wald_test(remove_censoring_weights(rows), scores[:, None])

@@ -10,27 +10,28 @@ import pandas as pd
 from heldout.arrays import Array, Index
 from heldout.data.cells import Label, describe_counts, read_labels, to_label
 from heldout.data.cohort import Cohort
-from heldout.data.outcome import count_classes, normalize_case
+from heldout.data.outcome import count_classes
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.incidence import Incidence, IncidenceFunction
-from heldout.distributions.predictive import Distribution, Predictive, to_float_array
+from heldout.distributions.predictive import Concatenation, Distribution, Predictive, to_float_array
 from heldout.errors import DataError, PluginError, SettingsError, format_count
+from heldout.evaluation.record import RunRecord
 from heldout.evaluation.views import View
 from heldout.execution.context import RunContext
+from heldout.messages import Note
 from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.outcome import BinaryOutcome
-from heldout.outcomes.survival import columns
+from heldout.outcomes.survival import times
 from heldout.outcomes.survival.adapters import HorizonLearner
 from heldout.outcomes.survival.calibrators import fit_curve_calibrator
+from heldout.outcomes.survival.censoring import fit_censoring_model
 from heldout.outcomes.survival.curves import build_curves
 from heldout.outcomes.survival.diagnostics import HorizonTests
-from heldout.outcomes.survival.views import (
-    HorizonView,
-    predict_censoring,
-)
+from heldout.outcomes.survival.statuses import StatusLabels, select_status_labels
+from heldout.outcomes.survival.views import HorizonView
 from heldout.plugins.base import Plugin
 from heldout.plugins.learner import Learner
 from heldout.plugins.metric import Metric
@@ -58,13 +59,19 @@ class SurvivalOutcome(OutcomeType):
         time: The name of the column of follow-up times.
         censored_label: The status that means censored.
         event_label: The status whose risk is predicted.
-        competing_labels: The other statuses in the table that it describes.
+        competing_labels: The statuses that are competing events.
+        other_censored_labels: Further statuses that mean censored.
+        other_event_labels: Further statuses that count as the event.
+        is_duration: Whether the times are durations. They and `horizons` are then in days.
     """
 
     time: str
     censored_label: Label = 0
     event_label: Label = 1
     competing_labels: tuple[Label, ...] = ()
+    other_censored_labels: tuple[Label, ...] = ()
+    other_event_labels: tuple[Label, ...] = ()
+    is_duration: bool = False
 
     kind = "survival"
     calibration_tests = HorizonTests()
@@ -77,7 +84,16 @@ class SurvivalOutcome(OutcomeType):
 
     @property
     def event(self) -> Label:
-        return self.event_label
+        labels = self._status_labels.event
+        return labels[0] if len(labels) == 1 else " or ".join(map(str, labels))
+
+    @property
+    def _status_labels(self) -> StatusLabels:
+        return StatusLabels(
+            (self.censored_label, *self.other_censored_labels),
+            (self.event_label, *self.other_event_labels),
+            self.competing_labels,
+        )
 
     @property
     def binary(self) -> BinaryOutcome:
@@ -90,37 +106,70 @@ class SurvivalOutcome(OutcomeType):
             raise SettingsError(
                 "outcome_kind='survival' needs `time`, the column of follow-up times."
             )
-        horizons, series = columns.parse_horizons(roles.horizon), get_column(frame, roles.outcome)
+        horizons, is_duration = times.parse_horizons(roles.horizon)
+        series = get_column(frame, roles.outcome)
         name, counts = str(series.name), count_classes(series)
         if not counts:
             raise DataError(f"The outcome {name!r} is missing in every row.")
-        censored, event = columns.select_status_labels(name, counts, roles.censored, roles.event)
-        time = columns.read_follow_up_times(frame, roles.time)
-        columns.check_follow_up(roles.time, time, horizons)
-        return cls(
+        censored, event, competing = select_status_labels(name, counts, roles)
+        outcome = cls(
             name=name,
             horizons=horizons,
             time=roles.time,
-            censored_label=censored,
-            event_label=event,
-            competing_labels=tuple(label for label in counts if label not in (censored, event)),
+            censored_label=censored[0],
+            event_label=event[0],
+            competing_labels=competing,
+            other_censored_labels=censored[1:],
+            other_event_labels=event[1:],
+            is_duration=is_duration,
         )
+        times.check_follow_up(roles.time, outcome.encode_time(frame), horizons)
+        return outcome
 
     def encode(self, frame: pd.DataFrame) -> Array:
-        column = read_labels(get_column(frame, self.name))
-        codes = {normalize_case(self.censored_label): 0, normalize_case(self.event_label): 1}
-        others = {k: n for k, n in column.count_labels().items() if normalize_case(k) not in codes}
-        if others and not self.competing_labels:
+        column, labels = read_labels(get_column(frame, self.name)), self._status_labels
+        codes = {level: labels.find_code(level) for level in column.levels or ()}
+        if unknown := {k: n for k, n in column.count_labels().items() if codes[k] is None}:
+            known = ", ".join(f"{k}={list(v)}" for k, v in labels._asdict().items() if v)
             raise DataError(
-                f"The status {self.name!r} should be {self.censored_label!r} (censored) or "
-                f"{self.event_label!r}, as in the training rows, but it holds "
-                f"{describe_counts(others)}."
+                f"The status {self.name!r} should be coded as in the training rows ({known}), but "
+                f"it holds {describe_counts(unknown)}. Recode it, or also name those values in "
+                "`event`, `censored` or `competing` when fitting."
             )
-        lookup = [codes.get(normalize_case(level), 2) for level in column.levels or ()]
-        return np.array([*lookup, np.nan])[np.nan_to_num(column.values, nan=-1).astype(np.intp)]
+        lookup = np.array([*codes.values(), np.nan], np.float64)
+        return lookup[np.nan_to_num(column.values, nan=-1).astype(np.intp)]
 
     def encode_time(self, frame: pd.DataFrame) -> Array:
-        return columns.read_follow_up_times(frame, self.time)
+        series = get_column(frame, self.time)
+        return times.read_follow_up_times(series, self.horizons, self.is_duration)
+
+    def prepare_sample(self, sample: Sample, roles: Roles) -> Sample:
+        is_declared = roles.censored is not None or roles.competing is not None
+        if not is_declared and sample.y.all() and (sample.y == 2).any():
+            raise DataError(
+                f"The status {self.name!r} is never {self.censored_label!r} (censored), so it may "
+                "be coded differently, as 1 and 2 often are. Say which value means censored with "
+                "`censored`, and which is the event with `event`, or recode it. If no row is "
+                f"censored, pass censored={self.censored_label!r}."
+            )
+        return sample.attach_censoring(roles.censoring_learner, sample.x)
+
+    def describe_cohort(self, cohort: Cohort) -> RunRecord:
+        record = RunRecord()
+        if text := self.describe_competing_events(cohort):
+            record.notes.append(Note("data", "event", text))
+        if (table := cohort.sample.censoring_table) is not None:
+            model = table.compute_once(fit_censoring_model)
+            record.notes.append(model.build_note())
+            record.settings["censoring"] = model.describe_settings()
+        return record
+
+    def describe_competing_events(self, cohort: Cohort) -> str:
+        """Return a sentence that names and counts the competing statuses, if any row has one."""
+        if not len(rows := cohort.rows[cohort.sample.y == 2]):
+            return ""
+        counts = count_classes(get_column(cohort.frame, self.name).iloc[rows])
+        return f"The competing events are {self.name} = {describe_counts(counts)}."
 
     def count_events(self, y: Array) -> float:
         return float((y == 1).sum())
@@ -154,70 +203,41 @@ class SurvivalOutcome(OutcomeType):
     def list_views(self, cohort: Cohort, indices: Index, context: RunContext) -> list[View]:
         sample = cohort.sample
         assert sample.time is not None
-        columns.check_follow_up(self.time, sample.time, self.horizons)
-        censoring = self.fit_censoring(sample, cohort.roles.censoring_learner, context.learner_seed)
-        if len(indices) < len(sample):
-            sample, censoring = sample.take(indices), censoring and censoring.take(indices)
+        times.check_follow_up(self.time, sample.time, self.horizons)
+        sample = sample.take(indices) if len(indices) < len(sample) else sample
         return [
             HorizonView(
                 self,
                 {"horizon": horizon},
                 f"At horizon {horizon:g}, " if len(self.horizons) > 1 else "",
-                follow_up=self.build_follow_up(sample, horizon, censoring),
+                follow_up=self.build_follow_up(sample, horizon),
             )
             for horizon in self.horizons
         ]
 
-    def fit_censoring(self, sample: Sample, learner: Any, seed: int) -> Distribution | None:
-        """Cross-fit a model of the time to censoring.
-
-        Args:
-            sample: The rows.
-            learner: The value of `censoring_learner`.
-            seed: The seed of the folds and of the fits.
-
-        Returns:
-            Each row's curve of the risk of censoring. None if `learner` is None, or if no row is
-            censored before a horizon.
-        """
-        return None if learner is None else predict_censoring(sample, learner, seed)
-
-    def build_follow_up(
-        self, sample: Sample, horizon: float | None = None, censoring: Distribution | None = None
-    ) -> FollowUp:
-        """Describe the follow-up of a sample.
-
-        Args:
-            sample: The rows.
-            horizon: By default, the first horizon.
-            censoring: The result of `fit_censoring`. By default, Kaplan-Meier weights are used.
-
-        Returns:
-            The follow-up, which estimates the censoring weights under any block of replicates.
-        """
+    def build_follow_up(self, sample: Sample, horizon: float | None = None) -> FollowUp:
         assert sample.time is not None
         horizon = self.horizons[0] if horizon is None else horizon
         weights = Weights(sample.counts[None], sample.weights)
-        return FollowUp(sample.time, sample.y, horizon, weights, censoring)
+        follow_up = FollowUp(sample.time, sample.y, horizon, weights)
+        if sample.censoring_table is None or sample.censoring_indices is None:
+            return follow_up
+        model = sample.censoring_table.compute_once(fit_censoring_model)
+        curve = None if model.curve is None else model.curve.take(sample.censoring_indices)
+        return attrs.evolve(follow_up, censoring=curve, is_proportional=model.is_proportional)
 
-    def build_binary_sample(
-        self, sample: Sample, horizon: float | None = None, censoring: Distribution | None = None
-    ) -> tuple[Sample, Array]:
-        """Convert a sample to the binary outcome of the event by a horizon.
-
-        Args:
-            sample: The rows.
-            horizon: By default, the first horizon.
-            censoring: The result of `fit_censoring`. By default, Kaplan-Meier weights are used.
-
-        Returns:
-            The same rows with a binary outcome and their own sampling weights, and each row's
-            censoring weight. That is 0 for a row censored by the horizon, and for every row if
-            none is followed to the horizon.
-        """
-        follow_up = self.build_follow_up(sample, horizon, censoring)
-        binary = attrs.evolve(sample, y=follow_up.y, outcome=self.binary, time=None)
-        return binary, follow_up.weights.counts[0] / sample.counts
+    def build_binary_sample(self, sample: Sample) -> Sample:
+        """Return the same rows, with the event by the first horizon as their outcome."""
+        assert sample.time is not None
+        y = 1.0 * ((sample.y == 1) & (sample.time <= self.horizons[0]))
+        return attrs.evolve(
+            sample,
+            y=y,
+            outcome=self.binary,
+            time=None,
+            censoring_table=None,
+            censoring_indices=None,
+        )
 
     def fit_baseline(self, sample: Sample) -> Distribution:
         assert sample.time is not None
@@ -238,8 +258,11 @@ class SurvivalOutcome(OutcomeType):
         return baseline.mean
 
     def convert_prediction(self, prediction: Predictive | Array) -> Predictive:
+        if isinstance(prediction, Concatenation):
+            parts = tuple(map(self.convert_prediction, prediction.parts))
+            return attrs.evolve(prediction, parts=parts)
         if isinstance(prediction, Incidence):
-            return prediction
+            return self._move_to_horizons(prediction)
         if isinstance(prediction, Predictive) and not isinstance(prediction, Bernoulli):
             raise PluginError(
                 f"predict() returned {type(prediction).__name__} for a survival outcome."
@@ -274,15 +297,15 @@ class SurvivalOutcome(OutcomeType):
         return Incidence.from_risks(np.tile(risks[:, None], len(self.horizons)), self.horizons)
 
     def compute_squared_errors(self, sample: Sample, prediction: Predictive) -> Array:
-        binary, censoring_weights = self.build_binary_sample(sample)
-        return censoring_weights * (binary.y - prediction.point) ** 2
+        follow_up = self.build_follow_up(sample)
+        return follow_up.weights.counts[0] / sample.counts * (follow_up.y - prediction.point) ** 2
 
     def describe_predictions(self, rows: Scored) -> dict[str, Any]:
         follow_up = rows.follow_up
         assert follow_up is not None
         weights = follow_up.weights.counts[0] / follow_up.observed.counts[0]
         return {
-            "observed": np.where(follow_up.is_censored & (weights == 0), np.nan, rows.y),
+            "observed": np.where(follow_up.is_censored, np.nan, rows.y),
             "predicted": rows.prediction.point,
             "time": follow_up.time,
             "status": follow_up.status.astype(np.int64),
@@ -323,14 +346,30 @@ class SurvivalOutcome(OutcomeType):
         )
 
     def simulate_prediction(self, sample: Sample, noise: Array, inverted: bool) -> Distribution:
-        binary = self.build_binary_sample(sample)[0]
+        binary = self.build_binary_sample(sample)
         risks = self.binary.simulate_prediction(binary, noise, inverted).mean
         horizon = self.horizons[0]
         return Incidence.from_function(_ConstantHazard(horizon), risks[:, None], horizon)
 
+    def _move_to_horizons(self, prediction: Incidence) -> Incidence:
+        """Return curves whose `mean` is for this outcome. A `Fit` may have had other horizons."""
+        for horizon in set(self.horizons) - {prediction.horizon}:
+            first = prediction.take(slice(1))
+            if (np.isnan(first.cdf(horizon)) & ~np.isnan(first.risk)).any():
+                raise SettingsError(
+                    f"The model predicts the risk by horizon={prediction.horizon:g} and no curve, "
+                    f"so it cannot be scored at horizon={horizon:g}. Fit it with that `horizon`, "
+                    "or use a learner that predicts a curve, such as 'cox'."
+                )
+        if prediction.horizon == self.horizons[0]:
+            return prediction
+        return Incidence.from_function(prediction.function, prediction.inputs, self.horizons[0])
+
     def _order_by_horizon[T](self, values: Mapping[Any, T], subject: str, noun: str) -> list[T]:
         """Return the value of each horizon. With one horizon, its key may be ""."""
-        by_horizon = {to_label(key): value for key, value in values.items()}
+        by_horizon = {
+            times.convert_to_days(key) or to_label(key): value for key, value in values.items()
+        }
         if set(by_horizon) == {""} and len(self.horizons) == 1:
             return [by_horizon[""]]
         if set(by_horizon) != set(self.horizons):

@@ -144,7 +144,7 @@ def test_fixed_rule_matches_stored_predictions():
 def test_censoring_learner_removes_bias_of_dependent_censoring():
     data = simulate_table(6000, censoring_slope=0.7)
     settings = {"predictors": ["a", "b"], "metrics": ["oe_ratio", "uno_c", "brier"]}
-    marginal = evaluate(data, **settings)
+    marginal = evaluate(data, censoring_learner="kaplan_meier", **settings)
     modelled = evaluate(data, censoring_learner="cox", resampler=make_bootstrap(100), **settings)
     assert "Censoring depends on" in marginal.reports["p"].findings.finding.str.cat()
     assert "Censoring" not in modelled.reports["p"].findings.finding.str.cat()
@@ -154,16 +154,60 @@ def test_censoring_learner_removes_bias_of_dependent_censoring():
         assert abs(row.estimate - expected[row.metric]) < 2.5 * row.se < 0.08
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"censoring_learner": "cox"}, "needs `predictors`"),
-        ({"censoring_learner": "logistic", "predictors": "a"}, "predicts a curve"),
-    ],
-)
-def test_unusable_censoring_learner_is_rejected(settings, message):
-    with pytest.raises(heldout.SettingsError, match=message):
-        evaluate(simulate_table(200), **settings)
+def test_censoring_learner_without_curve_is_rejected():
+    with pytest.raises(heldout.SettingsError, match="predicts a curve"):
+        evaluate(simulate_table(200), censoring_learner="logistic")
+
+
+def test_one_longer_follow_up_does_not_change_limits():
+    data = simulate_table(300)
+    closed = data.assign(time=data.time.clip(upper=1), status=data.status * (data.time <= 1))
+    longer = closed.copy()
+    longer.loc[closed.time.idxmax(), "time"] = 1.003
+    settings = {"metrics": ["event_rate", "auc", "uno_c"], "resampler": make_bootstrap(100)}
+    pd.testing.assert_frame_equal(*(evaluate(d, **settings).metrics for d in (closed, longer)))
+
+
+@pytest.mark.parametrize("last_status", [0, 1])
+def test_risk_group_that_ends_before_horizon_has_its_last_estimate(last_status):
+    data = simulate_table(200)
+    decile = data.nlargest(20, "p").index
+    data.loc[decile, "time"] = np.linspace(0.1, 0.9, 20)
+    data.loc[decile, "status"] = [1, 0] * 9 + [1, last_status]
+    expected = 1 - SurvfuncRight(data.time[decile], data.status[decile]).surv_prob[-1]
+    actual = evaluate(data, metrics="auc").calibration
+    assert actual.observed.iloc[-1] == pytest.approx(expected)
+    assert actual.is_final.iloc[-1] == last_status
+    assert actual.is_final[:5].all()
+    assert actual.se.notna().all()
+
+
+def test_one_horizon_fit_has_no_other_horizon_and_no_quantiles():
+    training, test = simulate_table(200, 1), simulate_table(200, 2)
+    fit = heldout.fit("logistic", training, **MODEL_ROLES)
+    assert fit.predict_table(test, quantiles=0.5)["q0.5"].isna().all()
+    for horizon in (0.5, [1, 0.5]):
+        with pytest.raises(heldout.HeldoutError, match=r"cannot be scored at horizon=0\.5"):
+            run_study(test, learners=[fit], **MODEL_ROLES | {"horizon": horizon})
+
+
+def test_fit_with_curves_is_scored_at_the_horizon_of_the_study():
+    training, test = simulate_table(200, 1), simulate_table(200, 2)
+    roles = MODEL_ROLES | {"horizon": 0.5}
+    actual, expected = (
+        run_study(test, learners=[fit], importance=True, metrics="brier", **roles).importance
+        for fit in (heldout.fit("cox", training, **r) for r in (MODEL_ROLES, roles))
+    )
+    pd.testing.assert_frame_equal(actual, expected)
+
+
+@pytest.mark.parametrize("method", ["logistic", "intercept"])
+def test_calibration_makes_observed_equal_expected(method):
+    fit = heldout.fit("cox", simulate_table(200, 1), **MODEL_ROLES)
+    rows = simulate_table(200, 2)
+    risks = heldout.calibrate(fit, rows, method=method).predict(rows).mean
+    expected = 1 - SurvfuncRight(rows.time, rows.status * (rows.time <= 1)).surv_prob[-1]
+    assert risks.mean() == pytest.approx(expected, abs=1e-6)
 
 
 def test_assess_finds_miscalibration_and_guards_its_inputs():

@@ -1,0 +1,135 @@
+"""The selection and the fit of the model from which the censoring weights come."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from heldout.data.features import Features
+from heldout.data.roles import KAPLAN_MEIER
+from heldout.data.sample import CensoringTable, Sample
+from heldout.distributions.incidence import has_curve
+from heldout.distributions.predictive import Distribution
+from heldout.errors import PluginError, SettingsError, describe_error, format_list
+from heldout.execution.tasks import limit_threads
+from heldout.messages import Note
+from heldout.outcomes.survival.adapters import HorizonLearner
+from heldout.plugins.learner import Learner
+from heldout.plugins.resolution import LabelledPlugin, resolve
+from heldout.stats.censoring import FollowUp
+from heldout.stats.weights import Weights
+from heldout.training.cross_fitting import out_of_fold
+from heldout.training.trained import check_learner, train
+
+_DEFAULT_LEARNER = {"name": "heldout:cox", "label": "cox"}
+_SIGNIFICANCE_LEVEL = 0.001
+# A constant, so that the same rows get the same weights from every entry point.
+_SEED = 0
+
+
+@attrs.frozen(eq=False)
+class CensoringModel:
+    """The censoring model of a table.
+
+    Attributes:
+        label: The learner's label, or "kaplan_meier".
+        is_default: Whether `p_value` selected it, and not `censoring_learner`.
+        covariates: The columns on which censoring may depend.
+        p_value: Of the test that it does not. NaN if there are too few censored rows.
+        curve: Each row's risk of censoring. None for Kaplan-Meier.
+        is_proportional: Whether `curve` is treated as proportional hazards.
+    """
+
+    label: str
+    is_default: bool
+    covariates: tuple[str, ...]
+    p_value: float
+    curve: Distribution | None = None
+    is_proportional: bool = False
+
+    def describe_settings(self) -> dict[str, Any]:
+        return {
+            "model": self.label,
+            "is_default": self.is_default,
+            "covariates": list(self.covariates),
+            "p_value": None if np.isnan(self.p_value) else self.p_value,
+        }
+
+    def build_note(self) -> Note:
+        source = "the Kaplan-Meier estimate" if self.curve is None else f"a {self.label} model"
+        text = f"The censoring weights come from {source}."
+        if not np.isnan(self.p_value):
+            p = "< 0.001" if self.p_value < 0.001 else f"= {self.p_value:.2g}"
+            text += (
+                f" The test that censoring depends on {format_list(self.covariates)} gives p {p}."
+            )
+        return Note("scoring", "censoring", text)
+
+
+def fit_censoring_model(table: CensoringTable) -> CensoringModel:
+    """Select and fit the model of the censoring before the last horizon."""
+    sample, spec = table.sample, table.learner
+    assert sample.time is not None
+    x, weights = _fill_missing_values(sample.x), Weights(sample.counts[None], sample.weights)
+    follow_up = FollowUp(sample.time, sample.y, max(sample.outcome.horizons), weights)
+    # With as many terms as censored rows, neither the test nor the Cox model is estimable.
+    is_testable = 0 < len(x.terms) < follow_up.is_censored.sum()
+    p_value = follow_up.test_censoring(x.design()) if is_testable else np.nan
+    model = CensoringModel(KAPLAN_MEIER, spec is None, tuple(x.names), p_value)
+    if spec == KAPLAN_MEIER or (spec is None and not p_value < _SIGNIFICANCE_LEVEL):
+        return model
+    learner = resolve("learner", _DEFAULT_LEARNER if spec is None else spec, sample.outcome)
+    if isinstance(learner.plugin, HorizonLearner):
+        raise _make_curve_error(learner.label)
+    # Events precede censorings at a tied time, so they leave the risk set just before it.
+    time = np.where(sample.y == 0, sample.time, np.nextafter(sample.time, 0))
+    reversed_sample = attrs.evolve(
+        sample, x=x, y=1.0 * follow_up.is_censored, time=time, imputer=None
+    )
+    check_learner(learner, reversed_sample)
+    if not follow_up.is_censored.any():
+        return model
+    curve = _predict_censoring(learner, reversed_sample)
+    return attrs.evolve(
+        model, label=learner.label, curve=curve, is_proportional=learner.plugin.parametric
+    )
+
+
+def _predict_censoring(learner: LabelledPlugin[Learner], sample: Sample) -> Distribution:
+    """A flexible learner is cross-fitted, since it would memorise which rows are censored."""
+    plugin = learner.plugin
+    try:
+        with limit_threads(plugin.requires):
+            curve = (
+                train(plugin, sample, _SEED).predict(sample.x)
+                if plugin.parametric
+                else out_of_fold(plugin, sample, _SEED).curve
+            )
+    except Exception as error:
+        raise PluginError(
+            f"The censoring model {learner.label!r} failed: {describe_error(error)} Set "
+            f"`censoring_learner` to another learner, or to {KAPLAN_MEIER!r}."
+        ) from error
+    assert isinstance(curve, Distribution)
+    if not has_curve(curve, sample.outcome.horizons[0]):
+        raise _make_curve_error(learner.label)
+    return curve
+
+
+def _make_curve_error(label: str) -> SettingsError:
+    return SettingsError(
+        f"censoring_learner={label!r} predicts a risk only at the horizon. Use a learner that "
+        "predicts a curve, such as 'cox' or 'forest'."
+    )
+
+
+def _fill_missing_values(x: Features) -> Features:
+    """Replace a missing number by the median, and a missing level by the most frequent one."""
+    if not (is_missing := np.isnan(x.values)).any():
+        return x
+    values = x.values.copy(order="F")
+    for column, cells, mask in zip(x.columns, values.T, is_missing.T, strict=True):
+        present = cells[~mask] if not mask.all() else np.zeros(1)
+        is_factor = column.levels is not None
+        cells[mask] = np.bincount(present.astype(int)).argmax() if is_factor else np.median(present)
+    return attrs.evolve(x, values=values)

@@ -1,0 +1,125 @@
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.duration.hazard_regression import PHReg
+
+import heldout
+from heldout.outcomes.survival.censoring import fit_censoring_model
+from tests.support import make_bootstrap, make_sample, run_study
+
+ROLES = {"outcome": "status", "time": "time", "horizon": 1}
+MODEL_ROLES = ROLES | {"predictors": ["x", "noise"]}
+
+
+def simulate_rows(row_count, seed=0, slope=-1.6, rate=1.5):
+    """Simulate a binary `x` that raises the risk `p`, and changes the log hazard of censoring."""
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 2, row_count)
+    hazards = np.array([rate * np.exp(slope * x), 0.2 * np.exp(2.2 * x)])
+    times = rng.exponential(1 / hazards)
+    columns = {"x": x, "noise": rng.normal(size=row_count), "p": -np.expm1(-hazards[1])}
+    return pd.DataFrame(columns).assign(
+        time=times.min(axis=0), status=times.argmin(axis=0), y=times[1] <= 1
+    )
+
+
+def fit_model(data, predictors=("x", "noise"), **roles):
+    sample = make_sample(data, predictors=predictors, **ROLES | roles)
+    return fit_censoring_model(sample.censoring_table)
+
+
+def evaluate(data, **settings):
+    defaults = {"predictions": "p", "resampler": None, "metrics": "event_rate"}
+    return heldout.evaluate(data, **ROLES | defaults | settings)
+
+
+def test_cox_is_selected_only_under_dependence():
+    dependent = simulate_rows(600)
+    assert fit_model(dependent).label == "cox"
+    assert fit_model(dependent, censoring_learner="kaplan_meier").curve is None
+    assert fit_model(simulate_rows(600, slope=0)).curve is None
+
+
+def test_dependence_test_holds_its_level_with_rare_levels():
+    site = np.minimum(np.arange(300) // 8, 6).astype(str).astype(object) + "s"
+    p_values = np.array(
+        [
+            fit_model(simulate_rows(300, seed, 0).assign(site=site), ["x", "site"]).p_value
+            for seed in range(60)
+        ]
+    )
+    assert (p_values < 0.05).mean() < 0.1 < (p_values < 0.5).mean()
+
+
+def test_weights_are_those_of_a_cox_model_of_censoring():
+    data = simulate_rows(1000)
+    is_censored = (data.status == 0) & (data.time < 1)
+    fit = PHReg(data.time, data[["x", "noise"]], status=is_censored, ties="efron").fit()
+    ratios = np.exp(data[["x", "noise"]].to_numpy() @ fit.params)
+    times = data.time[is_censored].to_numpy()
+    increments = 1 / ((data.time.to_numpy() >= times[:, None]) @ ratios)
+    expected = np.exp(ratios * ((data.time.to_numpy()[:, None] > times) @ increments))
+    sample = make_sample(data, **MODEL_ROLES)
+    actual = sample.outcome.build_follow_up(sample).weights.counts[0]
+    np.testing.assert_allclose(actual, expected * ~is_censored, rtol=0.01)
+
+
+def test_stored_predictions_are_covariates_and_the_model_is_recorded():
+    data = simulate_rows(4000)
+    result = evaluate(data)
+    assert result.metrics.estimate[0] == pytest.approx(data.y.mean(), abs=0.015)
+    assert result.study["censoring"]["model"] == "cox"
+    assert result.study["censoring"]["p_value"] < 0.001
+    assert "from a cox model" in result.notes.query("kind == 'censoring'").note.item()
+    forced = evaluate(data, censoring_learner="kaplan_meier")
+    assert forced.metrics.estimate[0] > data.y.mean() + 0.05
+
+
+def test_subgroup_has_its_own_baseline_hazard_of_censoring():
+    sites = [simulate_rows(4000, site, rate=rate) for site, rate in enumerate((0.4, 2))]
+    data = pd.concat(sites, ignore_index=True).assign(site=np.arange(8000) // 4000)
+    actual = evaluate(data, by="site").subgroups.estimate
+    np.testing.assert_allclose(actual, data.groupby("site").y.mean(), atol=0.025)
+
+
+@pytest.mark.parametrize("censoring_learner", [None, "cox"])
+def test_fitting_and_calibration_use_the_censoring_model(censoring_learner):
+    training, other = simulate_rows(4000, 1), simulate_rows(4000, 2)
+    fit = heldout.fit("logistic", training, censoring_learner=censoring_learner, **MODEL_ROLES)
+    for model in (fit, heldout.calibrate(fit, other)):
+        actual = pd.Series(model.predict(other).mean).groupby(other.x).mean()
+        np.testing.assert_allclose(actual, other.groupby("x").p.mean(), atol=0.03)
+
+
+def test_training_weights_do_not_depend_on_test_rows():
+    data = simulate_rows(800)
+    sample = make_sample(data, **MODEL_ROLES)
+    alone = make_sample(data[:400], **MODEL_ROLES)
+    learner = heldout.resolve("learner", "logistic", sample.outcome).plugin
+    actual, expected = (
+        heldout.train(learner, rows, 0).predict(sample.x).mean
+        for rows in (sample.take(np.arange(400)), alone)
+    )
+    np.testing.assert_allclose(actual, expected, rtol=1e-12)
+
+
+def test_importance_and_optimism_use_the_censoring_model():
+    data = simulate_rows(3000)
+    result = run_study(
+        data,
+        **MODEL_ROLES,
+        metrics="event_rate",
+        importance=True,
+        splitter="kfold",
+        optimism_resampler=make_bootstrap(4),
+    )
+    assert result.optimism.apparent[0] == pytest.approx(result.metrics.estimate[0])
+    assert result.optimism.apparent[0] == pytest.approx(data.y.mean(), abs=0.02)
+    # Permuting x adds twice the variance of the true risk to the squared error.
+    actual = result.importance.set_index("predictor").estimate["x"]
+    assert actual == pytest.approx(2 * data.p.var(), abs=0.02)
+
+
+def test_missing_covariates_do_not_stop_the_censoring_model():
+    data = simulate_rows(600).assign(noise=lambda d: d.noise.where(d.index % 5 > 0))
+    assert fit_model(data, imputer="native").label == "cox"
