@@ -94,6 +94,6 @@ def _infer_dates(texts: pd.Series[str], name: str) -> Array:
 
 
 def _parse_unambiguous_dates(texts: pd.Series[str]) -> Array:
-    texts = texts.where([bool(_UNAMBIGUOUS_REGEX.match(text)) for text in texts])
+    texts = texts.where(np.array([bool(_UNAMBIGUOUS_REGEX.match(text)) for text in texts]))
     with warnings.catch_warnings(action="ignore"):
         return _count_days(pd.to_datetime(texts, format="mixed", errors="coerce", utc=True))
