@@ -11,6 +11,7 @@ lazy from sklearn.compose import TransformedTargetRegressor
 lazy from sklearn.ensemble import StackingClassifier, StackingRegressor
 lazy from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeCV
 
+from heldout.arrays import Array, Index
 from heldout.data.roles import OutcomeKind
 from heldout.data.sample import Sample
 from heldout.errors import SettingsError, describe_error
@@ -18,6 +19,7 @@ from heldout.plugins.estimators import components, inputs, models, prefitted, we
 from heldout.plugins.estimators.components import FactorSupport
 from heldout.plugins.estimators.environment import apply_config, seed_estimator
 from heldout.plugins.estimators.inner_splits import split_by_unit
+from heldout.plugins.estimators.private_splits import check_private_splits, protect_private_splits
 from heldout.plugins.learner import Learner, Model
 
 
@@ -56,6 +58,7 @@ class EstimatorLearner(Learner):
     def uses(self, sample: Sample) -> Sequence[str]:
         self._check_events(sample)
         with apply_config(self.config):
+            check_private_splits(self.estimator, sample)
             prefitted.reject_outcome_independent(self.estimator, sample)
         return sample.x.names
 
@@ -85,17 +88,30 @@ class EstimatorLearner(Learner):
 
     def _fit_clone(self, sample: Sample, seed: int, keeps_factors: bool) -> models.FittedEstimator:
         estimator = clone(self.estimator)
-        frame, target = inputs.build_frame(sample.x, keeps_factors), inputs.build_target(sample)
-        with (
-            apply_config(self.config),
-            seed_estimator(estimator, seed),
-            split_by_unit(estimator, sample, target, seed),
-        ):
-            if sample.weights is None:
-                estimator.fit(frame, target)
-            else:
-                weighting.fit_with_weights(estimator, frame, target, sample.weights)
+        with apply_config(self.config), seed_estimator(estimator, seed):
+            sample, holdout = protect_private_splits(estimator, sample, seed)
+            frame, target = inputs.build_frame(sample.x, keeps_factors), inputs.build_target(sample)
+            with split_by_unit(estimator, sample, seed):
+                if holdout is not None:
+                    _fit_with_holdout(estimator, frame, target, sample.weights, *holdout)
+                elif sample.weights is None:
+                    estimator.fit(frame, target)
+                else:
+                    weighting.fit_with_weights(estimator, frame, target, sample.weights)
         return models.FittedEstimator(estimator, self.config, keeps_factors)
+
+
+def _fit_with_holdout(
+    estimator: Any, frame: Any, target: Any, weights: Array | None, train: Index, test: Index
+) -> None:
+    estimator.fit(
+        frame.iloc[train],
+        target[train],
+        sample_weight=None if weights is None else weights[train],
+        X_val=frame.iloc[test],
+        y_val=target[test],
+        sample_weight_val=None if weights is None else weights[test],
+    )
 
 
 def predicts_survival(estimator: Any) -> bool:

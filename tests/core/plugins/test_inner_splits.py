@@ -4,7 +4,8 @@ import attrs
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble, linear_model, model_selection
+from sklearn import ensemble, linear_model, model_selection, svm
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import SequentialFeatureSelector
@@ -117,11 +118,7 @@ def test_resampling_before_an_inner_split_keeps_copies_and_rejects_clusters():
             "value",
         ),
         (ensemble.HistGradientBoostingClassifier(max_iter=2, early_stopping=True), "y"),
-        (ensemble.GradientBoostingRegressor(n_estimators=2, n_iter_no_change=1), "value"),
         (model_selection.TunedThresholdClassifierCV(KNeighborsClassifier(), cv=0.3), "y"),
-        (MLPClassifier(2, max_iter=2, early_stopping=True), "y"),
-        (linear_model.SGDClassifier("log_loss", early_stopping=True), "y"),
-        (make_search(ensemble.GradientBoostingClassifier(n_estimators=2, n_iter_no_change=1)), "y"),
     ],
 )
 def test_built_in_validation_splits_by_unit(estimator, outcome, design, monkeypatch):
@@ -137,4 +134,51 @@ def test_built_in_validation_splits_by_unit(estimator, outcome, design, monkeypa
     fit_estimator(estimator, sample)
     assert splits
     assert all(set(sample.units[train]).isdisjoint(sample.units[test]) for train, test in splits)
-    assert ensemble._gb.train_test_split is model_selection.train_test_split
+
+
+STOPS_EARLY = ensemble.GradientBoostingClassifier(n_estimators=40, n_iter_no_change=2)
+PRIVATE_SPLITS = [
+    (STOPS_EARLY, "n_iter_no_change=None"),
+    (make_pipeline(TO_ARRAY, MLPClassifier(2, max_iter=2, early_stopping=True)), "stopping=False"),
+    (linear_model.SGDClassifier("log_loss", early_stopping=True), "early_stopping=False"),
+    (
+        GridSearchCV(MLPClassifier(2, max_iter=2), {"early_stopping": [False, True]}, cv=2),
+        "early_stopping=False",
+    ),
+]
+
+
+@pytest.mark.parametrize(("estimator", "remedy"), PRIVATE_SPLITS)
+def test_early_stopping_rejects_clusters_and_accepts_copies(estimator, remedy):
+    with pytest.raises(heldout.SettingsError, match=remedy):
+        fit_estimator(estimator, make_units("clusters"))
+    assert list(fit_estimator(estimator, make_units("copies")).classes_) == [0, 1]
+
+
+def test_early_stopping_gets_copies_as_weights():
+    counts = np.random.default_rng(0).integers(1, 6, 120)
+    sample = attrs.evolve(make_units("copies"), counts=counts)
+    actual = fit_estimator(STOPS_EARLY, sample)
+    frame = sample.x.frame()
+    expected = clone(STOPS_EARLY).set_params(random_state=0).fit(frame, sample.y, counts)
+    np.testing.assert_allclose(actual.predict_proba(frame), expected.predict_proba(frame))
+
+
+def test_scikit_learn_is_unmodified_during_a_fit():
+    class ChecksModules(ensemble.GradientBoostingClassifier):
+        def _fit_stages(self, *arguments):
+            observed.append(ensemble._gb.train_test_split)
+            return super()._fit_stages(*arguments)
+
+    observed = []
+    fit_estimator(ChecksModules(n_estimators=2, n_iter_no_change=1), make_units("copies"))
+    assert observed == [model_selection.train_test_split]
+
+
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_svc_probabilities_reject_repeated_ids(is_exact):
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"id": range(40), "x": rng.normal(size=40), "y": np.arange(40) % 2})
+    visits = pd.concat([people, people.assign(x=people.x + (0 if is_exact else 0.01))])
+    with pytest.raises(heldout.SettingsError, match="CalibratedClassifierCV"):
+        heldout.fit(svm.SVC(probability=True), visits, outcome="y", predictors="x", id="id")

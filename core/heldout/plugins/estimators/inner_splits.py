@@ -1,4 +1,4 @@
-"""Inner cross-validation and early-stopping splits that keep each sampling unit on one side.
+"""Inner cross-validation that keeps each sampling unit on one side.
 
 Without this, copies of a bootstrap row, or rows of one cluster, are both fitted and validated, and
 tuning selects the model that memorizes them.
@@ -6,18 +6,15 @@ tuning selects the model that memorizes them.
 
 import contextlib
 import copy
-import importlib
 import numbers
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, Self
 
 import attrs
 import numpy as np
 import pandas as pd
-lazy from scipy import sparse
 lazy from sklearn import model_selection
 lazy from sklearn.base import is_regressor
 lazy from sklearn.linear_model import RidgeClassifierCV, RidgeCV
@@ -29,16 +26,10 @@ from heldout.arrays import Index
 from heldout.data.sample import Sample
 from heldout.errors import SettingsError
 from heldout.plugins.estimators.components import list_components, list_parameter_values
+from heldout.plugins.estimators.inputs import build_target
 
 _RIDGE_FOLD_COUNT = 10
 _MAX_SHUFFLE_COUNT = 100
-# The modules whose early stopping calls train_test_split, and the one that uses shuffle splitters.
-_HOLDOUT_MODULES = (
-    "sklearn.ensemble._gb",
-    "sklearn.ensemble._hist_gradient_boosting.gradient_boosting",
-    "sklearn.neural_network._multilayer_perceptron",
-)
-_SGD_MODULE = "sklearn.linear_model._stochastic_gradient"
 
 
 @attrs.define(eq=False)
@@ -60,16 +51,23 @@ class _UnitLookup:
     is_nested: bool
     subsets: dict[int, list[tuple[Index, Index]]] = attrs.field(factory=lambda: defaultdict(list))
 
+    @classmethod
+    def from_sample(cls, sample: Sample, is_nested: bool) -> Self:
+        has_classes = sample.outcome.labels is not None and sample.time is None
+        lookup = cls(has_classes, has_only_copies(sample), is_nested)
+        lookup.record(np.arange(len(sample)), _rank_outcome(build_target(sample)), sample.units)
+        return lookup
+
     def __deepcopy__(self, memo: object) -> Self:
         return self  # shared by all clones of the estimator
 
     def get_units(self, x: Any, ranks: Index) -> Index:
         if (units := self._find_units(ranks)) is not None:
             return units
-        if not self.has_only_copies or x is None:
+        if not self.has_only_copies:
             raise SettingsError(
                 "The estimator resamples its rows before an inner validation split, so clusters "
-                "cannot be kept within one inner fold. Remove the inner `cv` or early stopping."
+                "cannot be kept within one inner fold. Remove the inner `cv`."
             )
         frame = pd.DataFrame(x.toarray() if hasattr(x, "toarray") else x).reset_index(drop=True)
         hashes = pd.util.hash_pandas_object(frame.set_index(ranks))
@@ -148,32 +146,45 @@ def has_group_splitter(estimator: Any) -> bool:
     return any(hasattr(value, "get_n_splits") and _takes_groups(value) for value in values)
 
 
+def has_only_copies(sample: Sample) -> bool:
+    """Return whether the rows of every sampling unit are identical."""
+    units, target, x = sample.units, build_target(sample), sample.x.values
+    first = np.unique(units, return_index=True)[1][units]
+    return np.array_equal(target, target[first]) and np.array_equal(x, x[first], equal_nan=True)
+
+
 @contextlib.contextmanager
-def split_by_unit(estimator: Any, sample: Sample, target: Any, seed: int) -> Iterator[None]:
+def split_by_unit(estimator: Any, sample: Sample, seed: int) -> Iterator[None]:
     """Replace the estimator's inner splitters, if the sample has clusters or copies."""
-    units = sample.units
-    if units.max() + 1 == len(sample) and not has_group_splitter(estimator):
+    if sample.units.max() + 1 == len(sample) and not has_group_splitter(estimator):
         yield
         return
-    components = list_components(estimator)
-    cross_validated = [c for c in components if "cv" in c.get_params(deep=False)]
-    stops_early = any("validation_fraction" in c.get_params(deep=False) for c in components)
-    representatives = np.unique(units, return_index=True)[1][units]
-    lookup = _UnitLookup(
-        has_classes=sample.outcome.labels is not None and sample.time is None,
-        has_only_copies=np.array_equal(target, target[representatives])
-        and np.array_equal(sample.x.values, sample.x.values[representatives], equal_nan=True),
-        is_nested=len(cross_validated) + stops_early > 1,
-    )
-    lookup.record(np.arange(len(sample)), _rank_outcome(target), units)
+    cross_validated = [c for c in list_components(estimator) if "cv" in c.get_params(deep=False)]
+    lookup = _UnitLookup.from_sample(sample, is_nested=len(cross_validated) > 1)
+    classes = build_target(sample) if lookup.has_classes else None
     for component in cross_validated:
-        splitter = _resolve_splitter(component, target if lookup.has_classes else None, seed)
-        component.cv = _UnitSplitter(splitter, lookup)
+        component.cv = _UnitSplitter(_resolve_splitter(component, classes, seed), lookup)
     try:
-        with _replace_holdout_splits(lookup) if stops_early else contextlib.nullcontext():
-            yield
+        yield
     finally:
         lookup.subsets.clear()  # a model must not hold training outcomes
+
+
+def split_holdout(sample: Sample, size: float, seed: int) -> tuple[Index, Index]:
+    """Return training and validation rows. `size` is a fraction or a number of sampling units."""
+    lookup = _UnitLookup.from_sample(sample, is_nested=False)
+    create_splitter = (
+        model_selection.StratifiedShuffleSplit
+        if lookup.has_classes
+        else model_selection.ShuffleSplit
+    )
+    splitter = create_splitter(1, test_size=size, random_state=seed)
+    return next(_UnitSplitter(splitter, lookup).split(sample.x.values, build_target(sample)))
+
+
+def unwrap_splitter(cv: Any) -> Any:
+    """Return the scikit-learn splitter behind a `cv` that `split_by_unit` set, or else `cv`."""
+    return cv.splitter if isinstance(cv, _UnitSplitter) else cv
 
 
 def _resolve_splitter(component: Any, classes: Index | None, seed: int) -> Any:
@@ -199,43 +210,6 @@ def _resolve_splitter(component: Any, classes: Index | None, seed: int) -> Any:
         shuffle=shuffles,
         random_state=seed if shuffles else None,
     )
-
-
-@contextlib.contextmanager
-def _replace_holdout_splits(lookup: _UnitLookup) -> Iterator[None]:
-    """Patch the splits of early stopping, for which scikit-learn has no parameter."""
-    replacements = [
-        *((name, "train_test_split", partial(_split_arrays, lookup)) for name in _HOLDOUT_MODULES),
-        (_SGD_MODULE, "ShuffleSplit", partial(_create_holdout, lookup, False)),
-        (_SGD_MODULE, "StratifiedShuffleSplit", partial(_create_holdout, lookup, True)),
-    ]
-    with contextlib.ExitStack() as stack:
-        for module_name, attribute, replacement in replacements:
-            module = importlib.import_module(module_name)
-            stack.callback(setattr, module, attribute, getattr(module, attribute))
-            setattr(module, attribute, replacement)
-        yield
-
-
-@attrs.frozen(eq=False)
-class _HoldoutSplitter(_UnitSplitter):
-    def split(self, x: Any, y: Any, groups: Any = None) -> Iterator[tuple[Index, Index]]:
-        # SGD passes zeros in place of the predictors, which identify no copies.
-        return super().split(x if sparse.issparse(x) or np.any(x) else None, y)
-
-
-def _create_holdout(lookup: _UnitLookup, is_stratified: bool, **options: Any) -> _UnitSplitter:
-    if is_stratified:
-        return _HoldoutSplitter(model_selection.StratifiedShuffleSplit(1, **options), lookup)
-    return _HoldoutSplitter(model_selection.ShuffleSplit(1, **options), lookup)
-
-
-def _split_arrays(
-    lookup: _UnitLookup, *arrays: Any, stratify: Any = None, **options: Any
-) -> list[Any]:
-    """Split by unit, with the interface of `train_test_split`."""
-    split = next(_create_holdout(lookup, stratify is not None, **options).split(*arrays[:2]))
-    return [_safe_indexing(array, rows) for array in arrays for rows in split]
 
 
 def _takes_groups(splitter: Any) -> bool:
