@@ -16,7 +16,7 @@ def savable[T: type](cls: T) -> T:
     The state of an attrs class or named tuple is its fields, unless it defines `get_state` and
     `from_state`, as any other class must. Subclasses need their own declaration. If the class has a
     method `check_state`, loading calls it, and it raises `ValueError` for an invalid state. If its
-    `holds_rows` is true, saving requires `include_fingerprints`.
+    `holds_rows` is true, or is a sentence that says why, saving requires `include_fingerprints`.
 
     Args:
         cls: The class. Its module must be imported by the time its plugin's entry point has loaded.
@@ -64,6 +64,11 @@ def find_savable_class(name: str) -> type | None:
 
 def is_savable(cls: type) -> bool:
     return format_class_name(cls) in _SAVABLE_CLASSES
+
+
+def get_state(value: Any) -> Any:
+    """Return what saving writes of a savable instance."""
+    return value.get_state() if hasattr(value, "get_state") else get_field_values(value)
 
 
 def get_field_values(value: Any) -> Mapping[str, Any]:

@@ -19,6 +19,7 @@ from heldout.plugins.learner import Learner
 from heldout.plugins.resolution import LabelledPlugin
 from heldout.state import savable
 from heldout.training.calibrators import CalibrationMap
+from heldout.training.disclosure import list_disclosures
 from heldout.training.fit_learner import find_fitted_models
 from heldout.training.levels import TrainingLevels
 from heldout.training.missing_codes import MissingCodes, collect_missing_codes
@@ -43,6 +44,7 @@ class OutcomeModel:
         missing_codes: The codes that meant a missing value in the training file, by column.
         row_count: The number of training rows, or 0 if it was not recorded.
         excluded_counts: The number of the table's other rows, by the reason for their exclusion.
+        disclosures: The parts of `model` that hold a person's values, or None if not recorded.
     """
 
     learner: LabelledPlugin[Learner]
@@ -59,6 +61,7 @@ class OutcomeModel:
     missing_codes: MissingCodes = attrs.field(factory=dict)
     row_count: int = 0
     excluded_counts: Mapping[str, int] = attrs.field(factory=dict)
+    disclosures: tuple[str, ...] | None = None
 
     @classmethod
     def from_training(
@@ -77,6 +80,7 @@ class OutcomeModel:
         stages = takewhile(lambda stage: stage.stage != "analysed", cohort.flow[1:])
         return cls(
             *(learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards),
+            disclosures=list_disclosures(model, None if learner.plugin.is_fixed else sample),
             missing_codes=collect_missing_codes(cohort),
             row_count=len(sample),
             excluded_counts={stage.stage: stage.rows for stage in stages if stage.rows},

@@ -26,6 +26,8 @@ class Forest(heldout.Learner):
         node_size: A node of this many rows or fewer is not split.
         votes: For a binary outcome, predict the share of trees that vote for the event, as R's
             randomForest does, in place of the mean of the leaves' proportions.
+        min_leaf: The minimum number of distinct rows in a leaf; `node_size` then counts distinct
+            rows too. To save a forest of a continuous outcome for sharing, set it to 5 or more.
     """
 
     name = "forest"
@@ -38,6 +40,7 @@ class Forest(heldout.Learner):
     candidates: int | None = attrs.field(default=None, validator=optional(ge(1)))
     node_size: int = attrs.field(default=15, validator=ge(1))
     votes: bool = False
+    min_leaf: int | None = attrs.field(default=None, validator=optional(ge(1)))
 
     def fit(self, sample: heldout.Sample, seed: int) -> heldout.Model:
         if self.votes and sample.kind != "binary":
@@ -45,9 +48,10 @@ class Forest(heldout.Learner):
                 f"Learner 'forest' has votes=True, which needs a binary outcome; got {sample.kind}."
             )
         candidates = self.candidates or max(2, math.isqrt(len(sample.x.terms)))
-        min_leaf = _MIN_SURVIVAL_LEAF if sample.kind == "survival" else 1
+        min_leaf = self.min_leaf or (_MIN_SURVIVAL_LEAF if sample.kind == "survival" else 1)
         limits = splits.Limits(len(sample), self.node_size + 1, min_leaf, candidates)
         builder = builders.create_builder(sample, limits)
+        builder.counts_copies = self.min_leaf is None
         model = builder.build_model(builder.build_forest(self.trees, seed))
         if isinstance(model, ensemble.TreeEnsemble):
             return attrs.evolve(model, votes=self.votes)

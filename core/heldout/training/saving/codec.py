@@ -13,7 +13,7 @@ import numpy as np
 
 from heldout.errors import SettingsError
 from heldout.plugins.estimators.components import is_estimator
-from heldout.state import format_class_name, get_field_values, is_savable
+from heldout.state import format_class_name, get_state, is_savable
 lazy from heldout.training.saving import estimators
 
 _DTYPE_PATTERN = re.compile(r"\|[biu]1|<[iuf][248]")
@@ -25,13 +25,11 @@ class Encoder:
     Attributes:
         buffer: The bytes of the arrays.
         class_names: The savable classes that occurred.
-        row_holders: The names of the classes that hold training rows.
     """
 
     def __init__(self) -> None:
         self.buffer = bytearray()
         self.class_names: set[str] = set()
-        self.row_holders: set[str] = set()
 
     def encode(self, value: Any) -> Any:
         """Return `value` as JSON data. Raises `SettingsError` if any part is not savable."""
@@ -58,7 +56,6 @@ class Encoder:
             case Mapping():
                 return {"mapping": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
         if is_estimator(value):
-            self.row_holders |= estimators.find_row_holders(value)
             return {"estimator": self.encode(estimators.dump_estimator(value))}
         raise SettingsError(
             f"It holds an object of class {format_class_name(type(value))}, which is not savable. "
@@ -68,9 +65,7 @@ class Encoder:
 
     def _encode_instance(self, value: Any) -> Any:
         self.class_names.add(name := format_class_name(type(value)))
-        if getattr(value, "holds_rows", False):
-            self.row_holders.add(type(value).__name__)
-        state = value.get_state() if hasattr(value, "get_state") else get_field_values(value)
+        state = get_state(value)
         if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
             raise SettingsError(f"get_state() of {name} must return a mapping with string keys.")
         return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
@@ -90,11 +85,16 @@ class Encoder:
 
 
 class Decoder:
-    """The inverse of `Encoder`. `find_class` maps a name to a savable class, or raises."""
+    """The inverse of `Encoder`. `find_class` maps a name to a savable class, or raises.
+
+    Attributes:
+        version_mismatch: A sentence, once it has met an estimator of another scikit-learn version.
+    """
 
     def __init__(self, buffer: bytes | bytearray, find_class: Callable[[str], Any]) -> None:
         self._remaining = memoryview(buffer)
         self._find_class = find_class
+        self.version_mismatch = ""
 
     def decode(self, data: Any) -> Any:
         """Return the value that `data` encodes. Invalid data raise any `Exception`."""
@@ -116,7 +116,9 @@ class Decoder:
             case {"mapping": list(pairs)}:
                 return dict(self.decode(pairs))
             case {"estimator": content}:
-                return estimators.load_estimator(self.decode(content))
+                content = self.decode(content)
+                self.version_mismatch = estimators.describe_version_mismatch(content)
+                return estimators.load_estimator(content)
             case dict():
                 raise ValueError(f"the entry with keys {list(data)[:3]} is malformed")
         return data

@@ -1,20 +1,32 @@
 """scikit-learn estimators in a saved fit, through skops."""
 
+import copy
 import io
+import re
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+lazy import sklearn
 lazy import skops.io
+lazy from sklearn.exceptions import InconsistentVersionWarning
 lazy from sklearn.metrics import get_scorer, get_scorer_names
 
 from heldout.errors import SettingsError, describe_error, format_list
+from heldout.plugins.estimators.inner_splits import unwrap_splitter
 from heldout.training.saving.archive import check_uncompressed
 
 _TREE_TYPE = "sklearn.tree._tree.Tree"
 _PREDICTOR_TYPE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
-_SPLITTERS = "KFold", "StratifiedKFold", "GroupKFold", "ShuffleSplit", "StratifiedShuffleSplit"
+_SPLITTERS = (
+    *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"),
+    *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit", "TimeSeriesSplit"),
+    *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneOut", "LeaveOneGroupOut"),
+)
+# Every estimator's state has this entry, whose JSON string skops nests in a JSON node.
+_VERSION_PATTERN = re.compile(rb'"_sklearn_version":\s*{[^{}]*?"content":\s*"\\"([\w.+]+)')
 # skops trusts scikit-learn's estimators. These are their parts: data, pure functions, and the two
 # kinds of tree, whose indices `_check_trees` validates.
 _TRUSTED_PARTS = [
@@ -38,15 +50,13 @@ _TRUSTED_PARTS = [
     "sklearn.utils.validation.check_array",
     *(f"sklearn.model_selection._split.{name}" for name in _SPLITTERS),
 ]
-# Where neighbour, kernel and support vector methods keep training rows.
-_ROW_ATTRIBUTES = {"_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "component_indices_"}
 
 
 def dump_estimator(estimator: Any) -> bytes:
     """Serialize an estimator. Raises `SettingsError` if loading would not accept it."""
     name = type(estimator).__name__
     try:
-        content: bytes = skops.io.dumps(estimator)
+        content: bytes = skops.io.dumps(_copy_for_prediction(estimator))
         untrusted = sorted({*skops.io.get_untrusted_types(data=content)} - {*_list_trusted_types()})
     except Exception as error:
         raise SettingsError(f"skops cannot save the {name}: {describe_error(error)}") from error
@@ -62,16 +72,32 @@ def load_estimator(content: bytes) -> Any:
     """Rebuild an estimator from trusted types alone."""
     with zipfile.ZipFile(io.BytesIO(content)) as source:
         check_uncompressed(source)
-    estimator = skops.io.loads(content, trusted=_list_trusted_types())
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        estimator = skops.io.loads(content, trusted=_list_trusted_types())
     for part in _iterate_parts(estimator, {}):
         _check_trees(part)
     return estimator
 
 
-def find_row_holders(estimator: Any) -> set[str]:
-    """Return the class names of the parts of `estimator` that keep training rows."""
-    parts = _iterate_parts(estimator, {})
-    return {type(part).__name__ for part in parts if _ROW_ATTRIBUTES & vars(part).keys()}
+def describe_version_mismatch(content: bytes) -> str:
+    """Return a sentence if another version of scikit-learn saved the estimator, and else ""."""
+    match = _VERSION_PATTERN.search(content)
+    if match is None or (version := match[1].decode()) == sklearn.__version__:
+        return ""
+    return (
+        f"It was saved with scikit-learn {version}, but scikit-learn {sklearn.__version__} is "
+        f"installed. Install scikit-learn=={version}."
+    )
+
+
+def _copy_for_prediction(estimator: Any) -> Any:
+    """Return a copy without the objects that delivered clusters and weights to its `fit`."""
+    estimator = copy.deepcopy(estimator)
+    for part in _iterate_parts(estimator, {}):
+        state = vars(part)
+        state.pop("_metadata_request", None)
+        state.update({name: unwrap_splitter(value) for name, value in state.items()})
+    return estimator
 
 
 def _list_trusted_types() -> list[str]:

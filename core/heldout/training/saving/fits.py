@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,11 @@ lazy from sklearn.base import clone
 
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
-from heldout.errors import DataError, PluginError, SettingsError, describe_error, format_list
+from heldout.errors import DataError, PluginError, PluginWarning, SettingsError, describe_error
 from heldout.plugins import registry
 from heldout.plugins.learner import Learner, Model
 from heldout.state import find_savable_class, get_package_name, savable
+from heldout.training.disclosure import list_disclosures
 from heldout.training.fit import Fit
 from heldout.training.outcome_model import OutcomeModel
 from heldout.training.saving.archive import Archive, read_archive, write_archive
@@ -50,19 +52,13 @@ def save_fit(fit: Fit, path: str | os.PathLike[str], include_fingerprints: bool)
         models = {k: _prepare_model(v, include_fingerprints) for k, v in fit.fitted.items()}
         probes = {name: Probe.from_model(fitted) for name, fitted in models.items()}
         data = encoder.encode([attrs.evolve(fit, fitted=models), probes])
-        if encoder.row_holders and not include_fingerprints:
-            raise SettingsError(
-                f"Its {format_list(sorted(encoder.row_holders))} holds training rows, which could "
-                "be read from the file. Pass include_fingerprints=True to save them, and protect "
-                "the file as you do the data."
-            )
         header = {
             "heldout_version": importlib_metadata.version("heldout"),
             "distributions": _list_distributions(encoder.class_names),
         }
         state = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
         archive = Archive(header, state, encoder.buffer)
-        _restore_fit(archive)
+        _restore_fit(archive, _create_decoder(archive))
     except Exception as error:
         raise SettingsError(f"{subject} cannot be saved. {describe_error(error)}") from error
     write_archive(Path(path).expanduser(), archive)
@@ -82,19 +78,44 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         PluginError: If the plugin that made the model is not installed.
     """
     archive = read_archive(Path(path).expanduser())
+    decoder = _create_decoder(archive)
     try:
-        return _restore_fit(archive)
+        fit = _restore_fit(archive, decoder)
     except _UnknownClassError as error:
         raise PluginError(f"Cannot load {str(path)!r}. {error}") from error
     except Exception as error:
-        raise DataError(
-            f"Cannot load {str(path)!r}: {describe_error(error).rstrip('.')}. It is damaged, or "
-            "needs the package versions that saved it (heldout "
+        cause = decoder.version_mismatch or (
+            "It is damaged, or needs the package versions that saved it (heldout "
             f"{archive.header.get('heldout_version')})."
+        )
+        raise DataError(
+            f"Cannot load {str(path)!r}: {describe_error(error).rstrip('.')}. {cause}"
         ) from error
+    if decoder.version_mismatch:
+        warnings.warn(
+            f"{str(path)!r} reproduces its stored predictions, but may differ on other rows. "
+            f"{decoder.version_mismatch}",
+            PluginWarning,
+            stacklevel=2,
+        )
+    return fit
+
+
+def _check_shareable(fitted: OutcomeModel) -> None:
+    """Raise `SettingsError` if a person's values could be read from the saved model."""
+    disclosures = fitted.disclosures
+    if disclosures is None:
+        disclosures = list_disclosures(fitted.model, None)
+    if disclosures:
+        raise SettingsError(
+            f"A person's values could be read from the file. {' '.join(disclosures)} To save it "
+            "as it is, pass include_fingerprints=True, and protect the file as you do the data."
+        )
 
 
 def _prepare_model(fitted: OutcomeModel, include_fingerprints: bool) -> OutcomeModel:
+    if not include_fingerprints:
+        _check_shareable(fitted)
     roles, guards = fitted.roles, fitted.guards
     if not isinstance(roles.imputer, str | None):  # the user's own instance may have been fitted
         roles = attrs.evolve(roles, imputer=clone(roles.imputer))
@@ -107,8 +128,11 @@ def _prepare_model(fitted: OutcomeModel, include_fingerprints: bool) -> OutcomeM
     )
 
 
-def _restore_fit(archive: Archive) -> Fit:
-    decoder = Decoder(archive.arrays, partial(_find_class, archive.header))
+def _create_decoder(archive: Archive) -> Decoder:
+    return Decoder(archive.arrays, partial(_find_class, archive.header))
+
+
+def _restore_fit(archive: Archive, decoder: Decoder) -> Fit:
     fit, probes = decoder.decode(json.loads(archive.state))
     if not isinstance(fit, Fit) or not fit.fitted:
         raise ValueError("it holds no fit")

@@ -11,13 +11,14 @@ from heldout import Array, Features, Index, Sample
 from heldout_plugins.learners.hazards import describe_absent_events
 from heldout_plugins.learners.parallel import map_in_threads
 from heldout_plugins.learners.trees.ensemble import (
+    MIN_SHAREABLE_LEAF,
     ClassEnsemble,
     Router,
     SurvivalEnsemble,
     TreeEnsemble,
 )
 from heldout_plugins.learners.trees.growth import draw_bootstrap_counts, grow_tree
-from heldout_plugins.learners.trees.histograms import TOTAL, WEIGHT
+from heldout_plugins.learners.trees.histograms import COUNT, TOTAL, WEIGHT
 from heldout_plugins.learners.trees.leaf_events import tabulate_leaves
 from heldout_plugins.learners.trees.nodes import LEAF, Integers, LeafEvents, Tree
 from heldout_plugins.learners.trees.splits import Classes, Limits, RankedFeatures
@@ -31,7 +32,13 @@ class BuiltTree[T](NamedTuple):
 
 
 class TreeBuilder[T](abc.ABC):
-    """Builds trees on a sample that is rank-encoded once. Threads can share it."""
+    """Builds trees on a sample that is rank-encoded once. Threads can share it.
+
+    Attributes:
+        counts_copies: Whether the copies of a row count separately toward the limits on sizes.
+    """
+
+    counts_copies = True
 
     def __init__(self, sample: Sample, limits: Limits, target: Array) -> None:
         self._sample, self._limits = sample, limits
@@ -76,31 +83,45 @@ class TreeBuilder[T](abc.ABC):
     def _grow_tree(
         self, counts: Index, rng: Integers, classes: Classes | None = None
     ) -> tuple[Tree, Array, Integers]:
-        return grow_tree(self._x, self._row_stats, classes, counts, self._limits, rng)
+        row_stats = self._row_stats
+        if not self.counts_copies:
+            row_stats, counts = row_stats * counts[:, None], np.minimum(counts, 1)
+            row_stats[:, COUNT] = 1
+        return grow_tree(self._x, row_stats, classes, counts, self._limits, rng)
 
 
-class _MeanTreeBuilder(TreeBuilder[None]):
-    """Splits on the outcome. Leaves hold means."""
+class _MeanTreeBuilder(TreeBuilder[bool]):
+    """Splits on the outcome. Leaves hold means. A tree's table is its `has_small_leaves`."""
 
     def __init__(self, sample: Sample, limits: Limits) -> None:
         super().__init__(sample, limits, sample.y)
 
     def build_model(
-        self, trees: Sequence[BuiltTree[None]], notes: Sequence[str] = ()
+        self, trees: Sequence[BuiltTree[bool]], notes: Sequence[str] = ()
     ) -> heldout.Model:
         return TreeEnsemble(
-            [tree for tree, _ in trees], self._router, self._y_min, self._y_range, messages=notes
+            [tree for tree, _ in trees],
+            self._router,
+            self._y_min,
+            self._y_range,
+            messages=notes,
+            has_small_leaves=any(table for _, table in trees),
         )
 
-    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[None]:
-        tree, sums, _ = self._grow_tree(counts, rng)
-        if prune and self._sample.kind == "binary":
+    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[bool]:
+        tree, sums, row_leaves = self._grow_tree(counts, rng)
+        if self._sample.kind != "binary":
+            sizes = sums[:, COUNT].astype(np.intp)
+            if sizes.min() >= MIN_SHAREABLE_LEAF:  # copies of a row may have made up the number
+                sizes = np.bincount(row_leaves[counts > 0])
+            return BuiltTree(tree, bool(sizes[sizes > 0].min() < MIN_SHAREABLE_LEAF))
+        if prune:
             weights, totals = sums[:, WEIGHT], sums[:, TOTAL]
             tree = _prune_tree(tree, np.column_stack([weights - totals, totals]))
             tree = tree._replace(
                 value=np.where(tree.predictor == LEAF, totals / weights, tree.value)
             )
-        return BuiltTree(tree, None)
+        return BuiltTree(tree, False)
 
 
 class _ClassTreeBuilder(TreeBuilder[Array]):

@@ -18,6 +18,7 @@ lazy from heldout_plugins.learners.trees.routing import add_predictions
 # Rows are predicted in batches, for cache locality.
 _CELLS_PER_BATCH = 2**19
 _MIN_BATCH_ROWS = 2**14
+MIN_SHAREABLE_LEAF = 5
 
 
 @heldout.savable
@@ -53,7 +54,10 @@ class Router:
 @heldout.savable
 @attrs.frozen(eq=False)
 class TreeEnsemble(heldout.Model):
-    """The mean of `trees`, whose leaves hold the outcome scaled to [0, 1]."""
+    """The mean of `trees`, whose leaves hold the outcome scaled to [0, 1].
+
+    `has_small_leaves` is whether a leaf has a continuous outcome's mean over too few rows to share.
+    """
 
     trees: Sequence[Tree]
     router: Router
@@ -61,6 +65,15 @@ class TreeEnsemble(heldout.Model):
     y_range: float
     votes: bool = False
     messages: Sequence[str] = ()
+    has_small_leaves: bool = False
+
+    @property
+    def holds_rows(self) -> str | bool:
+        """The leaves that hold one outcome, intersected over the trees, locate that row."""
+        return self.has_small_leaves and (
+            f"Its trees have leaves of fewer than {MIN_SHAREABLE_LEAF} rows, which the learner's "
+            f"option min_leaf={MIN_SHAREABLE_LEAF} prevents."
+        )
 
     def check_state(self) -> None:
         check_trees(self.trees, self.router.is_factor, self.router.max_levels)
@@ -123,10 +136,7 @@ class SurvivalEnsemble(heldout.Model, heldout.IncidenceFunction):
     horizon: float
     messages: Sequence[str] = ()
 
-    @property
-    def holds_rows(self) -> bool:
-        """The leaves that list one exit, intersected over many trees, locate that row."""
-        return len(self.trees) > 1
+    holds_rows = "Its leaves list the follow-up time and status of each of their training rows."
 
     def check_state(self) -> None:
         check_trees(self.trees, self.router.is_factor, self.router.max_levels)

@@ -14,6 +14,7 @@ from scripts import write_saved_fits as script
 from tests.support import ROOT
 
 FIXTURES = sorted(script.FIXTURE_ROOT.glob("*/*.heldout"))
+ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
 LOADER = """
 import json, sys
 import heldout
@@ -34,7 +35,7 @@ def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
     needs_xgboost = {name: "boosting" in str(case) for name, case in script.CASES.items()}
     for name in sorted(needs_xgboost, key=needs_xgboost.get):
         fit = script.fit_case(name)
-        script.save_case(name, fit, tmp_path)
+        fit.save(tmp_path / f"{name}.heldout", include_fingerprints=name in ROW_HOLDERS)
         expected[name] = script.compute_predictions(fit, rows)
     process = subprocess.run(
         [sys.executable, "-c", LOADER, tmp_path, *expected],

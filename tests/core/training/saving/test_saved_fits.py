@@ -6,13 +6,13 @@ import attrs
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.impute import KNNImputer, SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LassoCV, LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, RepeatedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -178,30 +178,13 @@ def test_fingerprints_refuse_part_of_the_training_table(path):
 
 
 @pytest.mark.parametrize(
-    "create_fit",
-    [
-        lambda: fit_model(KNeighborsClassifier(algorithm="brute")),
-        lambda: fit_model(imputer=KNNImputer()),
-        lambda: fit_survival({"name": "forest", "trees": 2}),
-    ],
-)
-def test_model_that_holds_rows_needs_the_option(path, create_fit):
-    fit = create_fit()
-    with pytest.raises(heldout.SettingsError, match="holds training rows"):
-        fit.save(path)
-    assert not path.exists()
-    loaded = reload_fit(fit, path, include_fingerprints=True)
-    np.testing.assert_array_equal(loaded.predict(NEW).mean, fit.predict(NEW).mean)
-
-
-@pytest.mark.parametrize(
     "estimator",
     [
         make_pipeline(
             make_column_transformer((OneHotEncoder(), ["site"]), remainder=StandardScaler()),
             LogisticRegression(),
         ),
-        CalibratedClassifierCV(RandomForestClassifier(2), cv=2),
+        CalibratedClassifierCV(RandomForestClassifier(2, min_samples_leaf=5), cv=2),
         HistGradientBoostingClassifier(max_iter=2),
         GridSearchCV(LogisticRegression(), {"alpha": [0.1, 1]}, cv=2, scoring="roc_auc"),
     ],
@@ -211,6 +194,40 @@ def test_estimator_round_trip(path, estimator):
     fit = fit_model(estimator, imputer=SimpleImputer())
     rows = NEW.assign(age=NEW.age.mask(NEW.index % 5 == 0))
     np.testing.assert_array_equal(reload_fit(fit, path).predict(rows).mean, fit.predict(rows).mean)
+
+
+SCALED = make_pipeline(StandardScaler(), LogisticRegression())
+
+
+@pytest.mark.parametrize("design", [["weights"], ["cluster"], ["weights", "cluster"]], ids="-".join)
+@pytest.mark.parametrize(
+    ("estimator", "outcome"),
+    [
+        (SCALED, "y"),
+        (GridSearchCV(SCALED, {"logisticregression__alpha": [1]}, cv=2, scoring="roc_auc"), "y"),
+        (GridSearchCV(CalibratedClassifierCV(SCALED, cv=2), {}, cv=GroupKFold(2)), "y"),
+        (LassoCV(alphas=3, cv=RepeatedKFold(n_splits=2, n_repeats=1)), "sbp"),
+        (make_pipeline(StandardScaler(), RidgeCV()), "sbp"),
+    ],
+)
+def test_estimator_with_weights_or_clusters_round_trip(path, estimator, outcome, design):
+    data = TRAIN.assign(weights=1 + TRAIN.index % 3, cluster=TRAIN.index // 4)
+    fit = fit_model(estimator, data, outcome=outcome, **{name: name for name in design})
+    np.testing.assert_array_equal(reload_fit(fit, path).predict(NEW).mean, fit.predict(NEW).mean)
+
+
+def test_other_scikit_learn_version_is_named(path, monkeypatch):
+    fit = fit_model(SCALED)
+    with monkeypatch.context() as patch:
+        patch.setattr(sklearn.base, "__version__", "1.2.3")
+        patch.setattr(sklearn, "__version__", "1.2.3")
+        fit.save(path)
+    message = rf"scikit-learn 1\.2\.3, but scikit-learn {sklearn.__version__} is installed"
+    with pytest.warns(heldout.PluginWarning, match=message):
+        heldout.load_fit(path)
+    monkeypatch.delattr(StandardScaler, "transform")
+    with pytest.raises(heldout.DataError, match=message):
+        heldout.load_fit(path)
 
 
 def test_estimator_tree_indices_are_checked():
