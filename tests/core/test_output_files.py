@@ -95,6 +95,8 @@ def test_result_directory_keeps_modes_and_inputs(tmp_path):
     study.write_text('data = "out/predictions.csv"\noutcome = "observed"\npredictors = "row"')
     with pytest.raises(heldout.HeldoutError, match=r"The input .*predictions\.csv"):
         invoke_cli(f"run {study} --out {out}")
+    with pytest.raises(heldout.HeldoutError, match=r"The input .*predictions\.csv"):
+        heldout.evaluate(out / "predictions.csv", outcome="observed", predictions="row", out=out)
 
 
 @pytest.mark.parametrize("key", ["files", "tables", "study", "outcome"])

@@ -139,7 +139,7 @@ class Assessment(Roles):
             SettingsError: If a setting does not suit the data.
             PluginError: If every learner fails.
         """
-        context = create_context(self.seed, n_jobs, out)
+        context = create_context(self.seed, n_jobs, out, data, test)
         frame = read_table(data, to_names(self.outcome)[0])
         names = ColumnNames(frame)
         studies = [study._resolve_names(names) for study in self._split_by_outcome()]

@@ -122,7 +122,7 @@ def evaluate(
         cluster=cluster,
         strata=strata,
     )
-    context, frame = create_context(seed, n_jobs, out), read_table(data, outcome)
+    context, frame = create_context(seed, n_jobs, out, data), read_table(data, outcome)
     column_names = ColumnNames(frame)
     roles = roles._resolve_names(column_names)
     sources = _parse_sources(predictions, column_names)

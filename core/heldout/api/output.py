@@ -34,11 +34,13 @@ _RECORDED_PACKAGES = (
 )
 
 
-def create_context(seed: int, n_jobs: int, out: str | os.PathLike[str] | None) -> RunContext:
+def create_context(
+    seed: int, n_jobs: int, out: str | os.PathLike[str] | None, *inputs: object
+) -> RunContext:
     """Validate the run's arguments, including that a result can be saved to `out`."""
     context = RunContext.create(seed, n_jobs, None if out is None else Path(out))
     if out is not None:
-        check_writable(Path(out), RESULT_FILE_NAMES)
+        check_writable(Path(out), RESULT_FILE_NAMES, inputs)
     return context
 
 

@@ -71,7 +71,7 @@ def assess(
     if replicates is not None:
         resampling["replicates"] = replicates
     fit = load_fit(model)
-    check_writable(out, [PAGE_NAME])
+    check_writable(out, [PAGE_NAME], [data])
     report = assessment.assess(
         fit,
         data,

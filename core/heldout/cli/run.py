@@ -9,7 +9,6 @@ import typer
 from heldout.api.study_file import read_study
 from heldout.cli.common import JobCount, report_result
 from heldout.execution.cluster import connect_scheduler
-from heldout.results.storage.directory import check_writable
 
 
 def run(
@@ -26,7 +25,6 @@ def run(
     study, data, test = read_study(study_file)
     sys.path.append(str(study_file.parent.resolve()))  # for estimator modules in that directory
     out = out or study_file.with_name(f"{study_file.stem}-results")
-    check_writable(out, [], inputs=[data, test])
     with connect_scheduler(scheduler):
         result = study.run(data, test, jobs, out)
     report_result(result, out)

@@ -11,6 +11,7 @@ import scipy
 from heldout.arrays import Array, Index
 from heldout.data.cells import factorize_cells
 from heldout.data.features import Column, Features
+from heldout.data.labels import find_boolean_synonym, to_label
 from heldout.data.table import get_column, has_column
 from heldout.distributions.predictive import Distribution
 from heldout.errors import HeldoutError, SettingsError, describe_error
@@ -112,7 +113,11 @@ class _CellReader:
             text = f"{column.name} is {str(series.iloc[row])!r}, which is not {problem}"
             self.add_note(np.flatnonzero(codes == codes[row]), column.name, text)
         is_invalid = np.isin(codes, codes[list(errors)])
-        if is_required and is_invalid.all() and len(series) > 1:
+        # Beside a 2, a 1 may mean no.
+        is_other_coding = isinstance(find_boolean_synonym(column.levels or (), 1), str) and any(
+            not isinstance(to_label(series.iloc[row]), str) for row in errors
+        )
+        if is_required and (is_invalid.all() or is_other_coding) and len(series) > 1:
             column.encode(series)  # raises: the column is miscoded, not one row
         self.is_valid = self.is_valid & ~is_invalid
         values = np.full(len(series), np.nan)

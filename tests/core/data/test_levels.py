@@ -86,6 +86,12 @@ def test_yes_no_codings_are_interchangeable(fitted, new, tmp_path):
     assert report.scores.observed.tolist() == rows.y.tolist()
 
 
+def test_codes_1_and_2_are_not_taken_for_yes_no():
+    fit = heldout.fit("logistic", recode(DATA, "words"), outcome="y", predictors="exposed")
+    with pytest.raises(heldout.DataError, match="not fitted on: 2"):
+        fit.predict_table(DATA.assign(exposed=DATA.exposed + 1))
+
+
 def test_other_columns_do_not_accept_yes_no():
     fit = heldout.fit("logistic", DATA, outcome="y", predictors="age")
     with pytest.raises(heldout.DataError, match="should hold numbers"):

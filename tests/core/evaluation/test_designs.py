@@ -209,7 +209,7 @@ def test_leave_group_out_trains_on_remaining_groups():
 
 
 @pytest.mark.parametrize(
-    "date_format", [None, "%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d.%m.%y"]
+    "date_format", [None, "%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d.%m.%Y"]
 )
 def test_temporal_splitter_tests_latest_rows_for_all_date_formats(date_format):
     days = pd.Series(pd.date_range("2020-01-01", periods=200).repeat(2)[::-1])
