@@ -9,7 +9,7 @@ ENVIRONMENT := .venv/interpreter-$(INTERPRETER)
 # Benchmark peers that have no wheel for heldout's Python run in an environment of their own.
 PEER_PYTHON ?= python3.14
 
-.PHONY: demo test simulate benchmark
+.PHONY: demo test simulate parity benchmark
 
 demo: .venv/installed
 	$(BIN)/heldout demo
@@ -23,6 +23,9 @@ test: .venv/installed-dev
 
 simulate: .venv/installed-dev
 	$(BIN)/python -m tests.simulations
+
+parity: .venv/installed-dev
+	$(BIN)/python -m tests.parity
 
 benchmark: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m tests.benchmarks

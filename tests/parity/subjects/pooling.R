@@ -1,0 +1,10 @@
+people <- subset(survival::flchain, sample.yr <= 2000, c(death, age, sex, kappa, sample.yr))
+people$risk <- fitted(glm(death ~ age + sex + log(kappa), binomial, people))
+add_data_set("survival::flchain", people)
+
+curves <- lapply(split(people, people$sample.yr), function(rows) pROC::roc(rows$death, rows$risk))
+auc <- sapply(curves, pROC::auc)
+model <- metafor::rma(qlogis(auc), sapply(curves, pROC::var) / (auc * (1 - auc))^2, test = "adhoc")
+pooled <- predict(model, transf = plogis)
+add_reference("Pooled AUC, its limits and prediction limits", with(pooled, c(pred, ci.lb, ci.ub, pi.lb, pi.ub)))
+add_reference("Cochran's Q", model$QE)
