@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import zipfile
 
@@ -260,7 +261,7 @@ def test_failed_write_leaves_the_earlier_file_alone(path, monkeypatch):
     def raise_disk_full(descriptor):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(archive.os, "fsync", raise_disk_full)
+    monkeypatch.setattr(os, "fsync", raise_disk_full)
     with pytest.raises(heldout.HeldoutError, match="No space left"):
         fit_model(data=NEW).save(path)
     assert path.read_bytes() == content
@@ -322,7 +323,7 @@ def test_newer_format_names_both_versions(path, monkeypatch):
         ('"<f8",[1]', '"<f8",[1000000000000]', "needs 8,000,000,000,000 bytes"),
         ('"<f8"', '"|O"', "dtype='|O'"),
         ('"censoring_learner":"cox"', '"censoring_learner":"wave.open"', "installed learner"),
-        ('[120]},"messages"', '[110]},"messages"', "does not reproduce"),
+        ('"times":{"array":["<f8"', '"times":{"array":["<i8"', "does not reproduce"),
     ],
 )
 def test_invalid_state_is_refused_without_an_import(path, old, new, message):
