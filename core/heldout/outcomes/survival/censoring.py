@@ -63,7 +63,7 @@ class CensoringModel:
             text += (
                 f" The test that censoring depends on {format_list(self.covariates)} gives p {p}."
             )
-        return Note("scoring", "censoring", text)
+        return Note("scoring", "caveat", text)
 
 
 def fit_censoring_model(table: CensoringTable) -> CensoringModel:
@@ -84,7 +84,7 @@ def fit_censoring_model(table: CensoringTable) -> CensoringModel:
     # Events precede censorings at a tied time, so they leave the risk set just before it.
     time = np.where(sample.y == 0, sample.time, np.nextafter(sample.time, 0))
     reversed_sample = attrs.evolve(
-        sample, x=x, y=1.0 * follow_up.is_censored, time=time, imputer=None
+        sample, x=x, y=follow_up.is_censored.astype(np.float64), time=time, imputer=None
     )
     check_learner(learner, reversed_sample)
     if not follow_up.is_censored.any():

@@ -260,7 +260,7 @@ class SurvivalOutcome(OutcomeType):
     def convert_prediction(self, prediction: Predictive | Array) -> Predictive:
         if isinstance(prediction, Concatenation):
             parts = tuple(map(self.convert_prediction, prediction.parts))
-            return attrs.evolve(prediction, parts=parts)
+            return attrs.evolve(prediction, parts=cast(tuple[Distribution, ...], parts))
         if isinstance(prediction, Incidence):
             return self._move_to_horizons(prediction)
         if isinstance(prediction, Predictive) and not isinstance(prediction, Bernoulli):
@@ -298,7 +298,8 @@ class SurvivalOutcome(OutcomeType):
 
     def compute_squared_errors(self, sample: Sample, prediction: Predictive) -> Array:
         follow_up = self.build_follow_up(sample)
-        return follow_up.weights.counts[0] / sample.counts * (follow_up.y - prediction.point) ** 2
+        weights: Array = follow_up.weights.counts[0] / sample.counts
+        return weights * (follow_up.y - prediction.point) ** 2
 
     def describe_predictions(self, rows: Scored) -> dict[str, Any]:
         follow_up = rows.follow_up

@@ -39,7 +39,7 @@ def parse_horizons(horizon: Any) -> tuple[tuple[float, ...], bool]:
     if horizon is None:
         raise SettingsError("`time` needs `horizon`, the time by which the risk is predicted.")
     values: list[Any] = list(horizon) if isinstance(horizon, tuple) else [horizon]
-    days = list(map(convert_to_days, values))
+    days: list[Any] = list(map(convert_to_days, values))
     values = days if (is_duration := None not in days) else values
     is_numeric = all(isinstance(v, numbers.Real) and not isinstance(v, bool) for v in values)
     if not (values and is_numeric and all(0 < value < np.inf for value in values)):
@@ -66,7 +66,7 @@ def read_follow_up_times(
         )
     if is_duration:
         days = pd.to_timedelta(series) / pd.Timedelta(days=1)
-        time = days.to_numpy(np.float64, na_value=np.nan)
+        time = np.asarray(days.to_numpy(na_value=np.nan), np.float64)
     else:
         time = read_numbers(series)
     time = _merge_ties(time, np.array([0, *horizons], np.float64))

@@ -70,7 +70,7 @@ def test_stored_predictions_are_covariates_and_the_model_is_recorded():
     assert result.metrics.estimate[0] == pytest.approx(data.y.mean(), abs=0.015)
     assert result.study["censoring"]["model"] == "cox"
     assert result.study["censoring"]["p_value"] < 0.001
-    assert "from a cox model" in result.notes.query("kind == 'censoring'").note.item()
+    assert "from a cox model" in result.notes.note.str.cat()
     forced = evaluate(data, censoring_learner="kaplan_meier")
     assert forced.metrics.estimate[0] > data.y.mean() + 0.05
 
