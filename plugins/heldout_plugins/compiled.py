@@ -1,11 +1,17 @@
 """Numba compilation decorators and LLVM intrinsics."""
 
+import ast
 import contextlib
+import functools
+import hashlib
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, cast
 
 import numba
 from llvmlite import ir
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 _njit: Any = numba.njit
@@ -15,9 +21,47 @@ _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
 def compile_kernel[T: Callable[..., Any]](function: T) -> T:
     """Compile on first use, and cache the machine code if a directory is writable."""
     kernel = _njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):  # numba's error when no cache directory is writable
-        kernel.enable_caching()
+    # RuntimeError means that no cache directory is writable, and OSError that there is no source.
+    with contextlib.suppress(RuntimeError, OSError):
+        kernel._cache = _KernelCache(function)
     return cast(T, kernel)
+
+
+class _KernelCache(FunctionCache):
+    """numba's own key omits the functions and constants that a kernel takes from other modules."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._source_digest = _hash_sources(function.__module__)
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return *super()._index_key(signature, codegen), self._source_digest
+
+
+@functools.cache
+def _hash_sources(module_name: str) -> str:
+    """Hash a module and every module of its package that it imports, directly or not."""
+    digest, names = hashlib.sha256(), [module_name]
+    for name in names:
+        source, imports = _read_module(name)
+        digest.update(source.encode())
+        names.extend(imported for imported in imports if imported not in names)
+    return digest.hexdigest()
+
+
+@functools.cache
+def _read_module(name: str) -> tuple[str, list[str]]:
+    """Return a module's source, and the modules of its package that it imports by absolute name."""
+    source, imports = inspect.getsource(sys.modules[name]), []
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.Import(names=aliases, is_lazy=0):
+                imports += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=str(parent), names=aliases, is_lazy=0):
+                children = (f"{parent}.{alias.name}" for alias in aliases)
+                imports += [child if child in sys.modules else parent for child in children]
+    prefix = name.partition(".")[0] + "."
+    return source, [imported for imported in imports if imported.startswith(prefix)]
 
 
 def compile_inline[T: Callable[..., Any]](function: T) -> T:
