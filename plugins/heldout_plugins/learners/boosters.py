@@ -21,9 +21,16 @@ _BATCH_ROWS = 2**13  # for cache locality
 @heldout.savable
 @attrs.frozen(eq=False)
 class BoostedTrees:
-    """Its state is xgboost's JSON model, which later versions of xgboost also read."""
+    """Its state has xgboost's JSON model, which later versions of xgboost also read.
+
+    Attributes:
+        booster: It was trained on a design whose columns have minimum 0.
+        maximum: Those columns' maxima, to which new values are clipped: xgboost separates missing
+            from present values by a finite threshold, beyond which a value counts as missing.
+    """
 
     booster: Booster
+    maximum: Array | None = None
 
     def predict_scores(self, x: Features, origin: Array) -> Array:
         """Predict from the design minus `origin`. Threads share the booster, which uses one."""
@@ -31,19 +38,21 @@ class BoostedTrees:
         def predict_batch(rows: slice) -> Array:
             design = x.take(rows).design()
             design -= origin
+            if self.maximum is not None:
+                design.clip(0, self.maximum, out=design)
             return np.asarray(self.booster.inplace_predict(design), np.float64)
 
         return np.concatenate(map_batches(predict_batch, len(x), _BATCH_ROWS))
 
-    def get_state(self) -> dict[str, bytearray]:
-        return {"model": self.booster.save_raw("json")}
+    def get_state(self) -> dict[str, Any]:
+        return {"model": self.booster.save_raw("json"), "maximum": self.maximum}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, bytes]) -> Self:
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         _check_model(json.loads(state["model"])["learner"])
         booster = xgboost.Booster(model_file=bytearray(state["model"]))
         booster.set_param({"nthread": 1})
-        return cls(booster)
+        return cls(booster, state.get("maximum"))
 
 
 def _check_model(learner: Mapping[str, Any]) -> None:

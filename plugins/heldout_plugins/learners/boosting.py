@@ -125,7 +125,7 @@ class Boosting(heldout.Learner):
             objective="binary:logistic" if outcome is None else "reg:squarederror",
             base_score=float(np.average(y, weights=sample.case_weights)),
         )
-        return _BoostedModel(BoostedTrees(booster), origin, outcome)
+        return _BoostedModel(BoostedTrees(booster, _find_maximum(design)), origin, outcome)
 
     def _fit_classes(
         self, sample: Sample, design: Array, origin: Array, seed: int
@@ -143,7 +143,7 @@ class Boosting(heldout.Learner):
             num_class=len(totals),
             base_score=(np.log(totals) - np.log(totals).mean()).tolist(),
         )
-        return _BoostedClassModel(BoostedTrees(booster), origin, is_present)
+        return _BoostedClassModel(BoostedTrees(booster, _find_maximum(design)), origin, is_present)
 
     def _fit_hazards(
         self, sample: Sample, design: Array, origin: Array, seed: int
@@ -154,7 +154,7 @@ class Boosting(heldout.Learner):
             matrix = xgboost.DMatrix(design[risk_sets.order], nthread=_count_threads(design.size))
             booster = self._train(matrix, seed, risk_sets, base_score=0.0)
             likelihood = _evaluate_likelihood(booster, matrix, risk_sets)
-            boosters.append(BoostedTrees(booster))
+            boosters.append(BoostedTrees(booster, _find_maximum(design)))
             baselines.append((risk_sets.times, risk_sets.compute_baseline_hazards(likelihood)))
         baseline, horizon = (
             ProportionalHazards.from_baselines(baselines),
@@ -189,6 +189,10 @@ class Boosting(heldout.Learner):
                 booster.boost(matrix, iteration, grad=expected - risk_sets.observed, hess=expected)
         booster.set_param({"device": "cpu", "nthread": 1})
         return booster
+
+
+def _find_maximum(design: Array) -> Array:
+    return np.asarray(np.fmax.reduce(design, axis=0, initial=0))
 
 
 def _count_threads(cell_count: int) -> int:

@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
+import pytest
 import xgboost
 
+import heldout
 from heldout_plugins.learners.boosting import Boosting
 from tests.plugins.learners.support import fit_predict
 from tests.support import make_sample, simulate_cohort
@@ -20,3 +23,27 @@ def test_boosting_matches_xgboost_with_documented_parameters():
     ).fit(sample.x.design(), sample.y)
     expected = reference.predict_proba(sample.x.design())[:, 1]
     np.testing.assert_allclose(fit_predict(Boosting(), sample), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {"outcome": "event"},
+        {"outcome": "days"},
+        {"outcome": "grade", "outcome_kind": "multiclass"},
+        {"outcome": "event", "time": "days", "horizon": 1},
+    ],
+)
+def test_value_beyond_the_training_range_is_not_predicted_as_missing(roles, tmp_path):
+    rng = np.random.default_rng(0)
+    is_missing = rng.random(400) < 0.3
+    data = pd.DataFrame({"x": np.where(is_missing, np.nan, rng.uniform(0, 10, 400))})
+    data["event"] = rng.binomial(1, 0.3 + 0.5 * is_missing)
+    data["days"] = rng.exponential(2 - 1.5 * is_missing)
+    data["grade"] = rng.binomial(2, 0.3 + 0.5 * is_missing)
+    learner = {"name": "boosting", "rounds": 10}
+    heldout.fit(learner, data, predictors=["x"], imputer="native", **roles).save(tmp_path / "fit")
+    new = pd.DataFrame({"x": [data.x.max(), 25, 1e300, data.x.min(), -25, -1e300, np.nan]})
+    actual = heldout.load_fit(tmp_path / "fit").predict(new).mean
+    np.testing.assert_array_equal(actual[:6], actual[[0, 0, 0, 3, 3, 3]])
+    assert np.abs(actual[6] - actual[3]).max() > 0.1
