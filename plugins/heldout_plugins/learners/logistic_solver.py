@@ -1,7 +1,11 @@
-"""Newton's method for binary and multinomial logistic regression."""
+"""Newton's method for binary and multinomial logistic regression.
+
+A large multinomial model takes its steps by conjugate gradients, and forms no information matrix.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -10,7 +14,10 @@ from heldout import Array
 from heldout.stats import compute_weighted_gram
 from heldout_plugins.learners.terms import Terms
 
+# The information matrix of this many coefficients takes 72 MB.
+MAX_DENSE_COEFFICIENTS = 3000
 _MAX_ITERATIONS = 100
+_MAX_CG_ITERATIONS, _CG_TOLERANCE = 50, 0.1
 _MAX_HALVINGS = 60
 # The third derivative of the loss is bounded by the second, so a Newton step that changes no log
 # odds by more than this always decreases the loss, for any number of classes.
@@ -33,7 +40,8 @@ class Solution(NamedTuple):
     coefficients: Array  # on the orthonormal basis
     log_odds: Array
     p: Array
-    inverse_information: Array | None  # None unless the maximum is finite
+    is_converged: bool  # whether it reached a finite maximum
+    inverse_information: Array | None = None  # None unless converged and of a dense size
 
 
 def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights: Array) -> Solution:
@@ -46,8 +54,9 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
         weights: The case weights, shape (rows,).
     """
     total = weights.sum()
-    coefficients, log_odds, p, information = _fit_null_model(terms, design, indicators, weights)
-    ridge = np.eye(coefficients.size) * (_MIN_INFORMATION * total)
+    coefficients, log_odds, p = _fit_null_model(terms, design, indicators, weights)
+    is_dense = len(p) == 1 or coefficients.size <= MAX_DENSE_COEFFICIENTS
+    information = _compute_null_information(p, total, coefficients.shape[1]) if is_dense else None
 
     def compute_score(p: Array) -> Array:
         residuals = indicators - p
@@ -56,12 +65,17 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
 
     score, divergent_count, last_decrement = compute_score(p), 0, np.inf
     for _ in range(_MAX_ITERATIONS):
-        step: Array = scipy.linalg.lapack.dgesv(information + ridge, score.reshape(-1, 1))[2]
-        step = step.reshape(score.shape)
+        if information is None:
+            step = _solve_iteratively(terms, design, p, weights, score)
+        else:
+            damped = information + np.eye(score.size) * (_MIN_INFORMATION * total)
+            step = scipy.linalg.lapack.dgesv(damped, score.reshape(-1, 1))[2].reshape(score.shape)
         change = terms.unrotate(step) @ design.T
         max_change, decrement = max(change.max(), -change.min()), float(np.vdot(score, step))
         if max_change < _CHANGE_TOLERANCE or (abs(decrement) < 1e-16 and max_change < 1e-3):
-            return Solution(coefficients + step, log_odds, p, _invert(information, total))
+            inverse = None if information is None else _invert(information, total)
+            is_converged = inverse is not None or not is_dense
+            return Solution(coefficients + step, log_odds, p, is_converged, inverse)
         is_level = decrement < 1e-9 + 10 * _MIN_INFORMATION * total
         divergent_count += int(is_level and max_change > _MIN_DIVERGENT_CHANGE)
         if divergent_count == 2:
@@ -78,14 +92,14 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
                 step, moved = fraction * step, log_odds + fraction * change
                 score = compute_score(p := _compute_probabilities(moved))
         coefficients, log_odds = coefficients + step, moved
-        information = _compute_information(terms, design, p, weights)
-    return Solution(coefficients, log_odds, p, None)
+        information = _compute_information(terms, design, p, weights) if is_dense else None
+    return Solution(coefficients, log_odds, p, is_converged=False)
 
 
 def _fit_null_model(
     terms: Terms, design: Array, indicators: Array, weights: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return the coefficients, log odds, p and information, which need no Gram matrix."""
+) -> tuple[Array, Array, Array]:
+    """Return the coefficients, and the log odds and p that all rows share."""
     total = weights.sum()
     shares = indicators @ weights / total
     reference_share = float(1 - shares.sum())
@@ -94,9 +108,46 @@ def _fit_null_model(
     p = shares[:, None]
     log_odds = np.log(p / reference_share)
     constant = terms.rotate(weights @ design) / total
-    size, variance = len(p) * len(constant), total * p * (np.eye(len(p)) - shares)
-    information = variance[:, None, :, None] * np.eye(len(constant))[:, None]
-    return log_odds * constant, log_odds, p, information.reshape(size, size)
+    return log_odds * constant, log_odds, p
+
+
+def _compute_null_information(p: Array, total: float, rank: int) -> Array:
+    """With constant `p` and orthonormal columns, the information needs no Gram matrix."""
+    variance = total * p * (np.eye(len(p)) - p.T)
+    return (variance[:, None, :, None] * np.eye(rank)[:, None]).reshape(len(p) * rank, -1)
+
+
+def _solve_iteratively(
+    terms: Terms, design: Array, p: Array, weights: Array, score: Array
+) -> Array:
+    """Approximate the Newton step, from products of the information with vectors."""
+    ridge, weighted_p = _MIN_INFORMATION * weights.sum(), weights * p
+    # The preconditioner is the information if every row had the rows' mean covariance of classes.
+    variance = (
+        np.diag(weighted_p.sum(axis=1) + ridge)
+        - weighted_p @ np.broadcast_to(p, weighted_p.shape).T
+    )
+    precision = np.linalg.pinv(variance, hermitian=True)
+
+    def apply_information(direction: Array) -> Array:
+        change = terms.unrotate(direction) @ design.T
+        change -= (p * change).sum(axis=0)
+        change *= weighted_p
+        return terms.rotate(change @ design) + ridge * direction
+
+    def build_operator(function: Callable[[Array], Array]) -> Any:
+        return scipy.sparse.linalg.LinearOperator(
+            (score.size, score.size), lambda flat: function(flat.reshape(score.shape)), dtype=float
+        )
+
+    step, _ = scipy.sparse.linalg.cg(
+        build_operator(apply_information),
+        score.ravel(),
+        rtol=_CG_TOLERANCE,
+        maxiter=_MAX_CG_ITERATIONS,
+        M=build_operator(lambda residual: precision @ residual),
+    )
+    return np.asarray(step).reshape(score.shape)
 
 
 def _backtrack(log_odds: Array, change: Array, indicators: Array, weights: Array) -> float:
