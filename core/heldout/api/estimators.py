@@ -33,9 +33,6 @@ from heldout.outcomes.multiclass.views import as_categorical
 from heldout.plugins.resolution import Spec, resolve
 from heldout.training.trained import check_learner, train
 
-# Integer weights with a larger mean are population weights, and too many to expand into rows.
-_MAX_MEAN_COUNT = 10
-
 
 class _InputError(DataError, ValueError):
     """Invalid input, which scikit-learn's callers expect to be a `ValueError`."""
@@ -101,7 +98,7 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
             raise _InputError(
                 "The rows with a positive weight have only 1 class in y; 2 are needed."
             )
-        if sample.counts.sum() < 2:
+        if len(sample) < 2:
             raise _InputError("Fitting needs 2 rows or more; got n_samples=1.")
         learner = resolve("learner", self.learner, outcome)
         check_learner(learner, sample)
@@ -120,7 +117,7 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 def _apply_weights(sample: Sample, sample_weight: ArrayLike | None) -> Sample:
-    """Small integers are repeated rows, as in scikit-learn. Others are sampling weights."""
+    """Return the rows with a positive weight, with `sample_weight` as their sampling weights."""
     if sample_weight is None:
         return sample
     weights = check_array(
@@ -132,8 +129,6 @@ def _apply_weights(sample: Sample, sample_weight: ArrayLike | None) -> Sample:
             f"shape {weights.shape}, from {weights.min():g} to {weights.max():g}."
         )
     sample, weights = sample.take(weights > 0), weights[weights > 0]
-    if (weights == np.rint(weights)).all() and weights.mean() <= _MAX_MEAN_COUNT:
-        return sample.resample(weights)
     return attrs.evolve(sample, weights=normalize_weights(weights, sample.counts))
 
 
@@ -168,8 +163,8 @@ class HeldoutClassifier(ClassifierMixin, _HeldoutEstimator):  # type: ignore[mis
         Args:
             X: A frame, or a numeric array of shape (rows, columns).
             y: Each row's class.
-            sample_weight: Integers that average 10 or less are repeated rows. Any others are
-                sampling weights.
+            sample_weight: Sampling weights, as `weights` is in `heldout.fit`. Only their ratios
+                matter, and a row of weight 0 is left out.
 
         Returns:
             This estimator.
@@ -242,8 +237,8 @@ class HeldoutRegressor(RegressorMixin, _HeldoutEstimator):  # type: ignore[misc]
         Args:
             X: A frame, or a numeric array of shape (rows, columns).
             y: Each row's outcome.
-            sample_weight: Integers that average 10 or less are repeated rows. Any others are
-                sampling weights.
+            sample_weight: Sampling weights, as `weights` is in `heldout.fit`. Only their ratios
+                matter, and a row of weight 0 is left out.
 
         Returns:
             This estimator.
@@ -263,6 +258,6 @@ class HeldoutRegressor(RegressorMixin, _HeldoutEstimator):  # type: ignore[misc]
             X: Rows with the columns given to `fit`.
 
         Returns:
-            Each row's point prediction: the median, if the learner predicts a distribution.
+            Each row's predicted mean.
         """
-        return self._predict_rows(X).point
+        return self._predict_rows(X).mean

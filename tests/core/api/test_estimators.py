@@ -16,7 +16,15 @@ X = DATA[PREDICTORS]
 DUMMIES = pd.get_dummies(X, drop_first=True, dtype=float)
 
 
-@parametrize_with_checks([HeldoutClassifier(), HeldoutRegressor()])
+def list_expected_failures(estimator):
+    reason = "`linear` refuses the check's 30 columns for 15 rows, which weights do not repeat"
+    failures = {"check_sample_weight_equivalence_on_dense_data": reason}
+    return failures if isinstance(estimator, HeldoutRegressor) else {}
+
+
+@parametrize_with_checks(
+    [HeldoutClassifier(), HeldoutRegressor()], expected_failed_checks=list_expected_failures
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -37,6 +45,16 @@ def test_pipeline_passes_sample_weight(multiplier):
     pipeline.fit(DUMMIES, DATA.sbp, heldoutregressor__sample_weight=weights)
     expected = LinearRegression().fit(DUMMIES, DATA.sbp, weights).predict(DUMMIES)
     np.testing.assert_allclose(pipeline.predict(DUMMIES), expected)
+
+
+@pytest.mark.parametrize("multiplier", [1, 2, 10, 11, 0.3])
+def test_only_the_ratios_of_sample_weight_matter(multiplier):
+    learner = {"name": "boosting", "rounds": 5}
+    for weights in (np.ones(400), np.arange(400) % 2 + 1):
+        estimator = HeldoutClassifier(learner).fit(X, DATA.y, multiplier * weights)
+        data = DATA.assign(w=weights)
+        fit = heldout.fit(learner, data, outcome="y", predictors=PREDICTORS, weights="w")
+        np.testing.assert_allclose(estimator.predict_proba(X)[:, 1], fit.predict(DATA).mean)
 
 
 def test_search_selects_among_learner_options():
