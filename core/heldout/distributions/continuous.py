@@ -42,7 +42,7 @@ class Continuous(Distribution):
             Outcome values, shape (rows,).
         """
 
-    @property
+    @cached_property
     def mean(self) -> Array:
         """The expected outcome by 48-node Gauss-Hermite quadrature, shape (rows,)."""
         nodes, weights = compute_normal_nodes(48)

@@ -1,22 +1,28 @@
-"""Distributions of counts, whose z-scores are randomized quantile residuals."""
+"""Distributions of counts, and their mid-p and randomized z-scores."""
 
 import abc
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Self
+from typing import cast
 
 import attrs
 import numpy as np
 import scipy
 
 from heldout.arrays import Array, Index
-from heldout.distributions.predictive import Distribution, Predictive, to_float_array
+from heldout.distributions.predictive import (
+    Concatenation,
+    Distribution,
+    Predictive,
+    to_float_array,
+)
 from heldout.distributions.shash import Shash
 
 _TAIL_PROBABILITY = 1e-9  # sums over the support omit this much at each end
 _MAX_EXACT_CRPS_WIDTH = 2000
 _MAX_COUNT = 2.0**52
+_BLOCK_GROWTH_DIVISOR = 128  # a mean's relative error is about 1e-5
 
 
 @attrs.frozen(eq=False)
@@ -26,20 +32,18 @@ class Discrete(Distribution):
     A subclass implements `mean`, `cdf` and `log_density`, and may override `survival`.
 
     Attributes:
-        jitter: Each row's uniform draw for `z`. By default it is seeded by the parameters, so the
-            same predictions always get the same z-scores.
+        jitter: Each row's position, from 0 to 1, in the step of the cdf at its count. It is 0.5 by
+            default, and a uniform draw in the rows that metrics and calibration tests receive.
     """
 
     jitter: Array = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if self.jitter is None:
-            fields = [field for field in self._get_row_fields().values() if field is not None]
-            arrays = (field.mean if isinstance(field, Predictive) else field for field in fields)
-            # Single precision makes the seed insensitive to rounding errors.
-            seed = [zlib.crc32(np.asarray(array, "<f4").tobytes()) for array in arrays]
-            jitter = np.random.default_rng(seed).uniform(1e-12, 1, len(fields[0]))
-            object.__setattr__(self, "jitter", jitter)
+            parameter = next(
+                field for field in self._get_row_fields().values() if field is not None
+            )
+            object.__setattr__(self, "jitter", np.full(len(parameter), 0.5))
 
     @cached_property
     def point(self) -> Array:
@@ -76,13 +80,13 @@ class Discrete(Distribution):
         return np.where(np.isnan(self.cdf(high) + q), np.nan, high)
 
     def z(self, y: float | Array) -> Array:
-        """Convert counts to randomized quantile residuals (Dunn and Smyth, 1996).
+        """Convert counts to z-scores, which by default are those of the mid-p centiles.
 
         Args:
             y: Outcome values, scalar or shape (rows,).
 
         Returns:
-            The normal quantile of a uniform draw from P(Y < y) to P(Y <= y), shape (rows,).
+            The normal quantile of P(Y < y) + `jitter` P(Y = y), shape (rows,).
         """
         log_mass = self.log_density(y)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -107,18 +111,6 @@ class Discrete(Distribution):
             cdf, below = self.take(rows).cdf(counts), np.clip(y[rows] - counts, 0, 1)
             total[rows] += below * cdf**2 + (1 - below) * (1 - cdf) ** 2
         return to_float_array(total)
-
-    def average_copies(self, proportions: Array) -> Self:
-        """Average the parameters of consecutive rows. An average of `jitter` is not uniform.
-
-        Args:
-            proportions: The weight of each row in a group of `len(proportions)` rows.
-
-        Returns:
-            One prediction for each group, with the `jitter` of its first row.
-        """
-        averaged = super().average_copies(proportions)
-        return attrs.evolve(averaged, jitter=self.jitter[:: len(proportions)])
 
     def _find_support(self) -> tuple[Array, Array]:
         return self.quantile(_TAIL_PROBABILITY), self.quantile(1 - _TAIL_PROBABILITY)
@@ -216,12 +208,15 @@ class DiscreteTransformed(Discrete):
     base: Discrete
     shape: Shash
 
-    @property
+    @cached_property
     def mean(self) -> Array:
+        """The sum of `survival` over the support, in blocks that widen with their offset."""
         low, high = self._find_support()
-        total = low.copy()
-        for rows, counts in _iterate_counts(low, high):
-            total[rows] += self.take(rows).survival(counts)
+        total, offset = low.copy(), 0
+        while len(rows := np.flatnonzero(low + offset < high)):
+            width = offset // _BLOCK_GROWTH_DIVISOR * 2 + 1  # odd, so that its centre is a count
+            total[rows] += width * self.take(rows).survival(low[rows] + offset + width // 2)
+            offset += width
         return total
 
     def cdf(self, y: float | Array) -> Array:
@@ -242,6 +237,33 @@ class DiscreteTransformed(Discrete):
         with np.errstate(divide="ignore"):
             z = _convert_log_tails(np.log(self.base.cdf(y)), np.log(self.base.survival(y)))
         return self.shape.z(z)
+
+
+def randomize_jitter[T: Predictive](prediction: T) -> T:
+    """Give counts the z-scores of Dunn and Smyth (1996), which are normal under a true model."""
+    return _replace_jitter(prediction, _draw_jitter)
+
+
+def reset_jitter[T: Predictive](prediction: T) -> T:
+    """Give counts their mid-p z-scores, each of which depends on its own row alone."""
+    return _replace_jitter(prediction, lambda counts: np.full(len(counts), 0.5))
+
+
+def _replace_jitter[T: Predictive](prediction: T, make_jitter: Callable[[Discrete], Array]) -> T:
+    """Return `prediction` itself if it has no distribution of counts."""
+    if isinstance(prediction, Concatenation):
+        parts = tuple(_replace_jitter(part, make_jitter) for part in prediction.parts)
+        if parts != prediction.parts:
+            return cast(T, attrs.evolve(prediction, parts=parts))
+    if isinstance(prediction, Discrete):
+        return cast(T, attrs.evolve(prediction, jitter=make_jitter(prediction)))
+    return prediction
+
+
+def _draw_jitter(counts: Discrete) -> Array:
+    """The seed is the means, in single precision so that it is insensitive to rounding errors."""
+    seed = zlib.crc32(np.asarray(counts.mean, "<f4").tobytes())
+    return np.random.default_rng(seed).uniform(1e-12, 1, len(counts))
 
 
 def _convert_log_tails(lower: Array, upper: Array) -> Array:

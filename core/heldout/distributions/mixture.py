@@ -1,6 +1,7 @@
 """Finite mixtures of distributions."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -35,7 +36,7 @@ class Mixture(Continuous):
                 "heldout.Discrete."
             )
 
-    @property
+    @cached_property
     def mean(self) -> Array:
         """The weighted mean of the components' means, shape (rows,)."""
         return self._map_blocks(lambda block, _: block._average(block.components.mean), 0.0)

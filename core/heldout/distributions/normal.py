@@ -136,8 +136,12 @@ class StudentT(_Symmetric):
         Returns:
             Outcome values, shape (rows,).
         """
-        t = -np.sign(z) * scipy.special.stdtrit(self.df, scipy.special.ndtr(-np.abs(z)))
-        return to_float_array(self.mu + self.sigma * t)
+        tail = scipy.special.ndtr(-np.abs(z))
+        with np.errstate(over="ignore"):
+            # Where the tail underflows, match the leading terms of the two log tails.
+            asymptote = np.sqrt(self.df * np.expm1(np.square(z) / self.df))
+        t = np.where(tail > 1e-290, -scipy.special.stdtrit(self.df, tail), asymptote)
+        return to_float_array(self.mu + self.sigma * np.sign(z) * t)
 
     def log_density(self, y: float | Array) -> Array:
         """Evaluate the log density.

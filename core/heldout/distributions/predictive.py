@@ -94,7 +94,7 @@ class Predictive(abc.ABC):
             parts: One or more predictions, which may be of different families.
 
         Returns:
-            The rows of all parts, in order. If only some parts are distributions, a `Point`.
+            The rows of all parts, in order. If only some are distributions, a `Point` of means.
         """
         if len(parts) == 1:
             return parts[0]
@@ -327,7 +327,7 @@ class Concatenation(Distribution):
     row: Array
     parts: tuple[Distribution, ...] = declare_shared()
 
-    @property
+    @functools.cached_property
     def mean(self) -> Array:
         return self._evaluate_parts(lambda part, _: part.mean, 0.0)
 
@@ -384,7 +384,7 @@ class Concatenation(Distribution):
 def _concatenate_families(parts: Sequence[Predictive]) -> Predictive:
     distributions = tuple(part for part in parts if isinstance(part, Distribution))
     if len(distributions) < len(parts):
-        return Point(np.concatenate([part.point for part in parts]))
+        return Point(np.concatenate([part.mean for part in parts]))
     index = np.arange(len(parts), dtype=np.float64).repeat([len(part) for part in parts])
     rows = np.concatenate([np.arange(len(part), dtype=np.float64) for part in parts])
     return Concatenation(index, rows, distributions)

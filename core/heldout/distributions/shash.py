@@ -1,14 +1,19 @@
 """The sinh-arcsinh distribution of Jones and Pewsey, and distributions transformed by it."""
 
+from functools import cached_property
+
 import attrs
 import numpy as np
+import scipy
 
 from heldout.arrays import Array
 from heldout.distributions.continuous import Continuous, compute_normal_log_density
 from heldout.distributions.predictive import Distribution, to_float_array
+from heldout.stats.quadrature import compute_normal_nodes
 
 # The square of sinh overflows near 355; the density underflows to zero well before this bound.
 _SINH_LIMIT = 300.0
+_MAX_NODE = 5.0
 
 
 @attrs.frozen(eq=False)
@@ -28,6 +33,13 @@ class Shash(Continuous):
     sigma: Array = attrs.field(converter=to_float_array)
     epsilon: Array = attrs.field(converter=to_float_array)
     delta: Array = attrs.field(converter=to_float_array)
+
+    @cached_property
+    def mean(self) -> Array:
+        """The expected outcome in closed form, shape (rows,)."""
+        bessel = sum(scipy.special.kv((1 / self.delta + sign) / 2, 0.25) for sign in (1, -1))
+        unit_mean = np.sinh(self.epsilon / self.delta) * bessel * np.exp(0.25) / np.sqrt(8 * np.pi)
+        return to_float_array(self.mu + self.sigma * self.delta * unit_mean)
 
     def z(self, y: float | Array) -> Array:
         """Convert outcomes to z-scores.
@@ -85,6 +97,14 @@ class ShashTransformed(Continuous):
 
     base: Distribution
     shape: Shash
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean within z = +-5. With a heavy-tailed `base`, the whole integral may diverge."""
+        nodes, weights = compute_normal_nodes(48)
+        is_used = np.abs(nodes) < _MAX_NODE
+        terms = (w * self.at(z) for z, w in zip(nodes[is_used], weights[is_used], strict=True))
+        return to_float_array(sum(terms) / weights[is_used].sum())
 
     def z(self, y: float | Array) -> Array:
         return self.shape.z(self.base.z(y))

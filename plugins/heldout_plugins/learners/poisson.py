@@ -14,12 +14,20 @@ from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 30
 _MAX_LOG_MEAN = 30.0
+# A mean of more than this times the largest training count is not predicted.
+_MAX_EXTRAPOLATION = 1e6
 
 
 @heldout.savable
 @attrs.frozen(eq=False)
 class PoissonModel(heldout.Model):
-    """A model of the log mean, on the orthonormal basis of `terms`."""
+    """A model of the log mean, on the orthonormal basis of `terms`.
+
+    Attributes:
+        max_log_mean: A row whose log mean exceeds this is an error.
+        min_size: The least shape of the mean's gamma distribution. Below 1 its mode is 0, and the
+            predicted median falls to 0 as the uncertainty grows, however large the mean is.
+    """
 
     terms: Terms
     coefficients: Array
@@ -27,15 +35,23 @@ class PoissonModel(heldout.Model):
     design_df: int | None
     messages: tuple[str, ...]
     total_uncertainty: bool = False
+    max_log_mean: float = _MAX_LOG_MEAN
+    min_size: float = 0.0
 
     def predict(self, x: Features) -> heldout.Distribution:
         columns = self.terms.rotate(self.terms.build_design(x))
+        if (log_mean := (columns @ self.coefficients).max(initial=-np.inf)) > self.max_log_mean:
+            raise heldout.DataError(
+                f"Learner 'poisson' extrapolates to a mean count of exp({log_mean:.3g}), above its "
+                f"limit of {np.exp(self.max_log_mean):.3g}. Correct the predictors that are far "
+                "outside the training range, or transform them in `formula`."
+            )
         mean = _compute_mean(columns, self.coefficients)
         if not self.total_uncertainty or self.covariance is None:
             return heldout.Poisson(mean)
         # A gamma distribution of the mean: the exact posterior for a model of separate groups.
         variance = compute_row_products(columns, self.covariance, columns)
-        return heldout.NegativeBinomial(mean, 1 / variance.clip(1e-12))
+        return heldout.NegativeBinomial(mean, (1 / variance.clip(1e-12)).clip(self.min_size))
 
     def with_uncertainty(self) -> heldout.Model | None:
         return None if self.covariance is None else attrs.evolve(self, total_uncertainty=True)
@@ -60,6 +76,8 @@ class PoissonModel(heldout.Model):
 class PoissonRegression(Regression):
     """Unpenalised Poisson regression with a log link, for an outcome that is a count.
 
+    Its standard errors allow for overdispersion.
+
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
     """
@@ -80,14 +98,35 @@ class PoissonRegression(Regression):
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
         terms, design = Terms.from_sample(sample, self.formula)
         columns, y, weights = terms.rotate(design), sample.y, sample.case_weights
-        coefficients, inverse = _maximize_likelihood(columns, y, weights)
-        if inverse is None:
+        coefficients, information = _maximize_likelihood(columns, y, weights)
+        limit = min(float(np.log(_MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
+        if information is None:
             note = "the fit did not converge, as when some group's counts are all 0"
-            return PoissonModel(terms, coefficients, None, None, (note,))
+            return PoissonModel(terms, coefficients, None, None, (note,), max_log_mean=limit)
         mean = _compute_mean(columns, coefficients)
-        covariance = sample.sandwich(inverse, columns, weights * (y - mean))
-        notes = _describe_overdispersion(sample, mean)
-        return PoissonModel(terms, coefficients, covariance, get_design_df(sample), notes)
+        covariance = _estimate_covariance(sample, columns, mean, information)
+        df, notes = get_design_df(sample), _describe_overdispersion(sample, mean)
+        return PoissonModel(
+            terms, coefficients, covariance, df, notes, max_log_mean=limit, min_size=1.0
+        )
+
+
+def _estimate_covariance(sample: Sample, columns: Array, mean: Array, information: Array) -> Array:
+    """Return the design-based covariance or, for independent rows, the HC3 sandwich with a floor.
+
+    The sandwich holds for any variance function, but is too small by chance for a term that few
+    rows inform. So in every direction it is raised to the Poisson and quasi-Poisson covariances.
+    """
+    inverse, residuals = np.linalg.inv(information), sample.y - mean
+    if not sample.independent:
+        return sample.sandwich(inverse, columns, sample.case_weights * residuals)
+    leverage = mean * compute_row_products(columns, inverse, columns)
+    variances = (residuals / (1 - leverage).clip(1e-4)) ** 2
+    ratios, directions = scipy.linalg.eigh(
+        compute_weighted_gram(columns, sample.counts * variances), information
+    )
+    dispersion = sample.counts @ (residuals**2 / mean) / max(sample.counts.sum() - len(ratios), 1)
+    return np.asarray(directions * ratios.clip(max(dispersion, 1)) @ directions.T)
 
 
 def _compute_mean(columns: Array, coefficients: Array) -> Array:
@@ -95,7 +134,7 @@ def _compute_mean(columns: Array, coefficients: Array) -> Array:
 
 
 def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Array, Array | None]:
-    """Return the coefficients and, if Newton's method converges, the inverse information."""
+    """Return the coefficients and, if Newton's method converges, the information."""
 
     def compute_log_likelihood(coefficients: Array) -> float:
         mean = _compute_mean(columns, coefficients)
@@ -110,7 +149,7 @@ def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Arra
         if rank < len(step):
             break
         if np.abs(columns @ step).max() < 1e-7:
-            return coefficients + step, np.linalg.inv(information)
+            return coefficients + step, information
         current = compute_log_likelihood(coefficients)
         while compute_log_likelihood(coefficients + step) < current - 1e-10 * abs(current):
             step /= 2
@@ -126,5 +165,6 @@ def _describe_overdispersion(sample: Sample, mean: Array) -> tuple[str, ...]:
         return ()
     ratio = np.average(squared_errors / mean, weights=weights)
     return (
-        f"overdispersion: the variance is {ratio:.2f} times the mean, so intervals are too narrow",
+        f"overdispersion: the variance is {ratio:.2f} times the mean. Standard errors allow for "
+        "it, but prediction intervals are too narrow until calibrate() widens them",
     )

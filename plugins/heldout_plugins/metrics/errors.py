@@ -1,4 +1,4 @@
-"""Metrics of the errors e = y - prediction."""
+"""Metrics of the errors y - predicted mean. The median minimises `mae`, which uses it instead."""
 
 import attrs
 import numpy as np
@@ -9,19 +9,19 @@ from heldout import Array, Predictive, Scored, Weights
 
 @attrs.frozen
 class MeanError(heldout.MeanLoss):
-    """The mean error. Positive means under-prediction."""
+    """The mean of the outcome minus its predicted mean. Positive means under-prediction."""
 
     name = "mean_error"
     title = "Mean error"
     better = 0.0
 
     def loss(self, y: Array, prediction: Predictive) -> Array:
-        return y - prediction.point
+        return y - prediction.mean
 
 
 @attrs.frozen
 class MeanAbsoluteError(heldout.MeanLoss):
-    """The mean absolute error."""
+    """The mean absolute error of the point prediction: the median, or the probability."""
 
     name = "mae"
     title = "Mean absolute error"
@@ -42,7 +42,7 @@ class _SquaredLoss(heldout.Metric):
 
 @attrs.frozen
 class MeanSquaredError(_SquaredLoss):
-    """The mean squared error."""
+    """The mean squared error of the predicted mean."""
 
     name = "mse"
     title = "Mean squared error"
@@ -98,24 +98,24 @@ class ErrorVariance(_Variance):
     title = "Variance of errors"
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        return weights.variance(rows.error)
+        return weights.variance(rows.compute_once(_compute_errors))
 
     def linearize(self, rows: Scored) -> Array:
-        return square_deviations(rows, rows.error)
+        return square_deviations(rows, rows.compute_once(_compute_errors))
 
 
 @attrs.frozen
 class PredictionVariance(_Variance):
-    """The variance of the predictions."""
+    """The variance of the predicted means."""
 
     name = "prediction_variance"
     title = "Variance of predictions"
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        return weights.variance(rows.prediction.point)
+        return weights.variance(rows.prediction.mean)
 
     def linearize(self, rows: Scored) -> Array:
-        return square_deviations(rows, rows.prediction.point)
+        return square_deviations(rows, rows.prediction.mean)
 
 
 class _VarianceNormalized(heldout.Metric):
@@ -140,7 +140,7 @@ class RSquared(_VarianceNormalized):
         return 1 - divide_or_nan(weights.compute_once(_compute_mse, rows), null_mse)
 
     def linearize(self, rows: Scored) -> Array:
-        return -_linearize_ratio(rows, rows.error**2, square_deviations(rows, rows.y))
+        return -_linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
 
 
 class _Skill(heldout.Metric):
@@ -153,7 +153,9 @@ class _Skill(heldout.Metric):
         return 1 - divide_or_nan(weights.compute_once(_compute_mse, rows), baseline_mse)
 
     def linearize(self, rows: Scored) -> Array:
-        return -_linearize_ratio(rows, rows.error**2, rows.compute_once(_square_baseline_errors))
+        return -_linearize_ratio(
+            rows, _square_errors(rows), rows.compute_once(_square_baseline_errors)
+        )
 
     def why_undefined(self, rows: Scored) -> str:
         return "the baseline makes no error"
@@ -192,7 +194,7 @@ class StandardizedMeanSquaredError(_VarianceNormalized):
         return divide_or_nan(weights.compute_once(_compute_mse, rows), weights.variance(rows.y))
 
     def linearize(self, rows: Scored) -> Array:
-        return _linearize_ratio(rows, rows.error**2, square_deviations(rows, rows.y))
+        return _linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
 
 
 @attrs.frozen
@@ -206,17 +208,21 @@ class ExplainedVariance(_VarianceNormalized):
     bounds = (-np.inf, 1)
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        return 1 - divide_or_nan(weights.variance(rows.error), weights.variance(rows.y))
+        return 1 - divide_or_nan(
+            weights.variance(rows.compute_once(_compute_errors)), weights.variance(rows.y)
+        )
 
     def linearize(self, rows: Scored) -> Array:
         return -_linearize_ratio(
-            rows, square_deviations(rows, rows.error), square_deviations(rows, rows.y)
+            rows,
+            square_deviations(rows, rows.compute_once(_compute_errors)),
+            square_deviations(rows, rows.y),
         )
 
 
 @attrs.frozen
 class Correlation(heldout.Metric):
-    """Pearson's correlation of the outcome and the point prediction, within folds."""
+    """Pearson's correlation of the outcome and the predicted mean, within folds."""
 
     name = "cor"
     title = "Correlation"
@@ -226,17 +232,17 @@ class Correlation(heldout.Metric):
     bounds = (-1, 1)
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        y, point = rows.compute_once(_centre_within_folds)
-        y_variance, point_variance = weights.variance(y), weights.variance(point)
-        covariance = (weights.variance(y + point) - y_variance - point_variance) / 2
-        return divide_or_nan(covariance, np.sqrt(y_variance * point_variance))
+        y, mean = rows.compute_once(_centre_within_folds)
+        y_variance, mean_variance = weights.variance(y), weights.variance(mean)
+        covariance = (weights.variance(y + mean) - y_variance - mean_variance) / 2
+        return divide_or_nan(covariance, np.sqrt(y_variance * mean_variance))
 
     def linearize(self, rows: Scored) -> Array:
-        y, point = (
+        y, mean = (
             values / np.sqrt(rows.weights.mean(values**2))
             for values in rows.compute_once(_centre_within_folds)
         )
-        return np.asarray(y * point - rows.weights.mean(y * point) * (y**2 + point**2) / 2)
+        return np.asarray(y * mean - rows.weights.mean(y * mean) * (y**2 + mean**2) / 2)
 
     def why_undefined(self, rows: Scored) -> str:
         return "the outcome or the prediction does not vary"
@@ -245,15 +251,19 @@ class Correlation(heldout.Metric):
 def _centre_within_folds(rows: Scored) -> list[Array]:
     """Return the outcome and the prediction, centred within folds and scaled to [-1, 1]."""
     centred = []
-    for values in (rows.y, rows.prediction.point):
+    for values in (rows.y, rows.prediction.mean):
         within = rows.within_folds(values)
         scale = np.abs(within).max()
         centred.append(within / scale if scale > 1e-12 * np.abs(values).max() else 0 * within)
     return centred
 
 
+def _compute_errors(rows: Scored) -> Array:
+    return rows.y - rows.prediction.mean
+
+
 def _square_errors(rows: Scored) -> Array:
-    return rows.error**2
+    return _compute_errors(rows) ** 2
 
 
 def _square_baseline_errors(rows: Scored) -> Array:

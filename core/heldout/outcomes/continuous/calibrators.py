@@ -77,7 +77,7 @@ class ShashCalibrator(Calibrator):
             return attrs.evolve(prediction, parts=tuple(map(self.apply, prediction.parts)))
         shape = self._build_distribution(len(prediction))
         if isinstance(prediction, Discrete):
-            return DiscreteTransformed(prediction, shape, jitter=prediction.jitter)
+            return DiscreteTransformed(prediction, shape)
         return ShashTransformed(prediction, shape)
 
     def describe(self) -> str:

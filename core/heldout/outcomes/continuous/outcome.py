@@ -8,30 +8,44 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
+from heldout.data.cohort import Cohort
 from heldout.data.outcome import count_classes, read_numbers
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.bernoulli import Bernoulli
+from heldout.distributions.discrete import randomize_jitter, reset_jitter
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
+from heldout.evaluation.views import View
+from heldout.execution.context import RunContext
 from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.continuous.calibrators import ShashCalibrator
 from heldout.outcomes.continuous.diagnostics import ZScoreTests
 from heldout.plugins.scored import Scored
 from heldout.state import savable
 from heldout.training.calibrators import Calibrator
+from heldout.training.partition import Repeat
 
 # Surveys code answers as 1, 2, 7 and 9, so this few whole numbers are taken for class codes.
 _MAX_CLASS_CODES = 4
 
 
+class _RandomizedView(View):
+    """Under a true model its rows' z-scores are standard normal, even if the outcome is a count."""
+
+    def pair(
+        self, sample: Sample, prediction: Predictive, repeat: Repeat, threshold: float | None
+    ) -> Scored:
+        return super().pair(sample, randomize_jitter(prediction), repeat, threshold)
+
+
 @savable
 @attrs.frozen
 class ContinuousOutcome(OutcomeType):
-    """Its point prediction is the predictive median."""
+    """Its point prediction is the predictive median. Squared errors are those of the mean."""
 
     kind = "continuous"
     calibration_tests = ZScoreTests()
@@ -50,6 +64,9 @@ class ContinuousOutcome(OutcomeType):
 
     def encode(self, frame: pd.DataFrame) -> Array:
         return read_numbers(get_column(frame, self.name))
+
+    def list_views(self, cohort: Cohort, indices: Index, context: RunContext) -> list[View]:
+        return [_RandomizedView(self)]
 
     def fit_baseline(self, sample: Sample) -> Distribution:
         mean = np.average(sample.y, weights=sample.case_weights)
@@ -85,20 +102,40 @@ class ContinuousOutcome(OutcomeType):
             raise DataError(f"Column {name!r} is an sd, but its minimum is {sd.min():g}.")
         return Normal(columns["mean"][1], sd)
 
+    def compute_squared_errors(self, sample: Sample, prediction: Predictive) -> Array:
+        return (sample.y - prediction.mean) ** 2
+
+    def describe_predictions(self, rows: Scored) -> dict[str, Any]:
+        return super().describe_predictions(rows) | {"mean": rows.prediction.mean}
+
+    def tabulate_prediction(
+        self, prediction: Distribution, quantiles: Mapping[str, float]
+    ) -> dict[str, Any]:
+        return {"mean": prediction.mean} | super().tabulate_prediction(prediction, quantiles)
+
     def score_rows(self, rows: Scored) -> dict[str, Array]:
-        columns = {"observed": rows.y, "median": rows.prediction.point, "residual": rows.error}
+        columns = {
+            "observed": rows.y,
+            "median": rows.prediction.point,
+            "mean": rows.prediction.mean,
+            "residual": rows.error,
+        }
         if rows.distribution is None:
             return columns
+        reported = reset_jitter(rows.distribution)
+        z = rows.z if reported is rows.distribution else reported.z(rows.y)
         return columns | {
-            "centile": scipy.special.ndtr(rows.z),
-            "z": rows.z,
-            "tail_prob": 2 * scipy.special.ndtr(-np.abs(rows.z)),
+            "centile": scipy.special.ndtr(z),
+            "z": z,
+            "tail_prob": 2 * scipy.special.ndtr(-np.abs(z)),
             "log_density": rows.log_density,
             "crps": rows.crps,
         }
 
     def fit_calibrator(self, rows: Scored, method: str, group: str) -> Calibrator:
-        return ShashCalibrator.fit(rows.z, rows.weights.matrix[0])
+        assert rows.distribution is not None
+        z = randomize_jitter(rows.distribution).z(rows.y)
+        return ShashCalibrator.fit(z, rows.weights.matrix[0])
 
     @classmethod
     def simulate_columns(cls, signal: Array) -> tuple[dict[str, Any], dict[str, Any]]:
