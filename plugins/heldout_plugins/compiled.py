@@ -15,6 +15,7 @@ from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 _njit: Any = numba.njit
+_FunctionCache: Any = FunctionCache
 _intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
 
 
@@ -27,7 +28,7 @@ def compile_kernel[T: Callable[..., Any]](function: T) -> T:
     return cast(T, kernel)
 
 
-class _KernelCache(FunctionCache):
+class _KernelCache(_FunctionCache):  # type: ignore[misc]
     """numba's own key omits the functions and constants that a kernel takes from other modules."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -125,7 +125,8 @@ def _estimate_covariance(sample: Sample, columns: Array, mean: Array, informatio
     ratios, directions = scipy.linalg.eigh(
         compute_weighted_gram(columns, sample.counts * variances), information
     )
-    dispersion = sample.counts @ (residuals**2 / mean) / max(sample.counts.sum() - len(ratios), 1)
+    df = max(int(sample.counts.sum()) - len(ratios), 1)
+    dispersion = float(sample.counts @ (residuals**2 / mean)) / df
     return np.asarray(directions * ratios.clip(max(dispersion, 1)) @ directions.T)
 
 
