@@ -46,11 +46,16 @@ model <- riskRegression::CSC(Hist(time, status) ~ age + log(bili) + albumin, pat
 patients$risk <- c(riskRegression::predictRisk(model, patients, times = 1826, cause = 1))
 add_data_set("survival::pbc", patients)
 index <- pec::cindex(
-  list(model = matrix(patients$risk)), Hist(time, status) ~ 1, patients,
+  list(model = matrix(patients$risk)), Hist(time, status) ~ 1,
+  transform(patients, time = time + 0.5 * (status == 0)),
   eval.times = 1826, cause = 1, cens.model = "marginal"
 )
 add_reference("Uno's C with competing events", index$AppCindex$model)
-add_reference(
-  "AUC, Brier score and IPA with a Cox censoring model",
-  score_risks(patients, 1826, Hist(time, status) ~ age + bili + albumin, cause = 1, cens.model = "cox")
-)
+
+patients$status[patients$time > 1826] <- 2 # so that no later censoring enters the model
+formula <- Hist(time, status) ~ age + bili + albumin
+scores <- score_risks(patients, 1826, formula, cause = 1, cens.model = "cox")
+model <- coxph(Surv(time, status == 0) ~ age + bili + albumin, patients)
+hazards <- predict(model, transform(patients, time = time - 0.5), type = "expected")
+mean_weight <- mean((patients$status > 0) * exp(hazards))
+add_reference("AUC and Brier score with a Cox censoring model", scores[1:2] / c(1, mean_weight))

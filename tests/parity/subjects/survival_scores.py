@@ -32,15 +32,16 @@ def score_tied_horizon(data):
 
 
 @compare(
-    "AUC, Brier score and IPA with a Cox censoring model",
+    "AUC and Brier score with a Cox censoring model",
     SCORE,
     "survival::pbc",
-    0.01,
-    reason="The censoring model is cross-fitted, since it may be any learner.",
+    1e-3,
+    reason="Only censoring before the horizon is modelled, with a product-limit baseline. A mean "
+    "divides by the sum of the weights, and not by the number of rows.",
 )
 def score_cox_censoring(data):
     settings = {"predictors": ["age", "bili", "albumin"], "censoring_learner": "cox"}
-    return estimate_metrics(data, HORIZON_METRICS, 1826, **settings)
+    return estimate_metrics(data, ["auc", "brier"], 1826, **settings)
 
 
 @compare("Harrell's C", "concordance", "survival::lung")
@@ -53,7 +54,12 @@ def score_uno(data):
     return estimate_metrics(data, ["uno_c"], 365)
 
 
-@compare("Uno's C with competing events", "pec::cindex", "survival::pbc")
+@compare(
+    "Uno's C with competing events",
+    "pec::cindex",
+    "survival::pbc",
+    reason="Events precede censorings at a tied time, also in the pairs' weights.",
+)
 def score_wolbers(data):
     return estimate_metrics(data, ["uno_c"], 1826)
 
