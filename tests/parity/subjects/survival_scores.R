@@ -53,9 +53,10 @@ index <- pec::cindex(
 add_reference("Uno's C with competing events", index$AppCindex$model)
 
 patients$status[patients$time > 1826] <- 2 # so that no later censoring enters the model
-formula <- Hist(time, status) ~ age + bili + albumin
+patients$risk_score <- qnorm(rank(patients$risk) / (nrow(patients) + 1))
+formula <- Hist(time, status) ~ age + bili + albumin + risk_score
 scores <- score_risks(patients, 1826, formula, cause = 1, cens.model = "cox")
-model <- coxph(Surv(time, status == 0) ~ age + bili + albumin, patients)
+model <- coxph(Surv(time, status == 0) ~ age + bili + albumin + risk_score, patients)
 hazards <- predict(model, transform(patients, time = time - 0.5), type = "expected")
 mean_weight <- mean((patients$status > 0) * exp(hazards))
 add_reference("AUC and Brier score with a Cox censoring model", scores[1:2] / c(1, mean_weight))

@@ -36,8 +36,8 @@ def score_tied_horizon(data):
     SCORE,
     "survival::pbc",
     1e-3,
-    reason="Only censoring before the horizon is modelled, with a product-limit baseline. A mean "
-    "divides by the sum of the weights, and not by the number of rows.",
+    reason="Only censoring before the horizon is modelled, with the prediction as a further "
+    "covariate and a product-limit baseline. A mean divides by the sum of the weights.",
 )
 def score_cox_censoring(data):
     settings = {"predictors": ["age", "bili", "albumin"], "censoring_learner": "cox"}
