@@ -22,6 +22,7 @@ from heldout.training.copies import group_copies
 from heldout.training.fit import Fit
 from heldout.training.held_out import HeldOut, describe_fit, predict_held_out
 from heldout.training.partition import TestSet
+from heldout.training.reuse import select_guards
 from heldout.training.trained import Uncertainty, check_uncertainty
 from heldout.training.validation_plan import ValidationPlan
 
@@ -42,6 +43,7 @@ def assess(
     resampler: Spec | None = None,
     allow_in_sample: bool = False,
     allow_calibration_reuse: bool = False,
+    ids_restart: bool | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -57,8 +59,11 @@ def assess(
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
-        allow_in_sample: Accept training rows, and label the report.
+        allow_in_sample: Accept training rows, or other rows of the same people, and label the
+            report.
         allow_calibration_reuse: Accept calibration rows, and label the report.
+        ids_restart: Whether `data` numbers its people anew, so that an `id` which it shares with
+            the fit's rows is another person. By default, as the fit's `ids_restart`.
         weights: The column of sampling weights. By default the fit's, if `data` has it.
         cluster: The column of clusters, likewise.
         strata: The column of strata, likewise.
@@ -69,7 +74,7 @@ def assess(
         The report.
 
     Raises:
-        ReuseError: If the fit was trained or calibrated on these rows.
+        ReuseError: If the fit was trained or calibrated on these rows or people.
         DataError: If a column is absent, or holds a level that is new to the fit.
 
     Example:
@@ -93,18 +98,21 @@ def assess(
         roles, notes = adapt_roles(
             frame, fitted.roles, weights=weights, cluster=cluster, strata=strata
         )
+        if ids_restart is not None:
+            roles = attrs.evolve(roles, ids_restart=ids_restart)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
-        cohort, copy_notes = group_copies(cohort)
-        for guard in fitted.guards:
+        for guard in select_guards(fitted):
             option, label = _REUSE_OPTIONS[guard.purpose]
             remedy = (
                 f"Assess on other rows, use crossfit(), or pass {option}=True for a labelled "
                 "training diagnostic."
             )
             check = guard.check(cohort, "data", remedy, allowed[guard.purpose])
+            cohort = check.cohort
             notes.append(check.note)
             if check.is_reused:
                 labels[label] = None
+        cohort, copy_notes = group_copies(cohort)
         x, name = cohort.sample.x, fitted.learner.label
         test_set = TestSet.from_single_model(
             cohort, fitted.baseline, fitted.training_range.find_outside(x)
@@ -161,7 +169,7 @@ def crossfit(
     check_uncertainty(uncertainty)
     context = RunContext.create(seed, n_jobs)
     jobs, failures = prepare_jobs(learner, data, outcome, roles)
-    builder, survivor_count = ReportBuilder(failures), 0
+    builder, success_count = ReportBuilder(failures), 0
     method = Note(
         "scoring", "caveat", f"Each row is predicted out of fold, in {folds}-fold cross-validation."
     )
@@ -170,7 +178,7 @@ def crossfit(
             "splitter", {"name": "heldout:kfold", "folds": folds}, cohort.sample.outcome
         )
         plan = ValidationPlan.from_splitter(cohort, splitter, seed)
-        partition, guard_notes = plan.partition, plan.check_learners([resolved])
+        guard_notes = plan.check_learners([resolved])
         evaluator = Evaluator.create(
             plan.build_test_set(),
             context,
@@ -179,7 +187,7 @@ def crossfit(
             resampler=resampler,
         )
         held_out = predict_held_out(
-            [resolved], partition, uncertainty, context, fold_pairs=resampler is not None
+            [resolved], plan.partition, uncertainty, context, fold_pairs=resampler is not None
         )
         if isinstance(failure := held_out[resolved.label], Failure):
             builder.failures.append(attrs.evolve(failure, stage=f"{failure.stage} of {name}"))
@@ -192,6 +200,6 @@ def crossfit(
                 *describe_lost_rows(cohort),
             ]
             builder.add(Evaluation(evaluator, held_out), notes, cohort.compute_digest())
-            survivor_count += 1
-    report_failures(builder.failures, fatal=not survivor_count)
+            success_count += 1
+    report_failures(builder.failures, fatal=not success_count)
     return builder.build()

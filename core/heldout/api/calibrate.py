@@ -25,7 +25,7 @@ from heldout.training.fit import Fit
 from heldout.training.folds import make_inner_folds
 from heldout.training.outcome_model import OutcomeModel
 from heldout.training.partition import Partition
-from heldout.training.reuse import ReuseGuard
+from heldout.training.reuse import ReuseGuard, select_guards
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
@@ -36,6 +36,8 @@ def calibrate(
     data: Table,
     by: str | None = None,
     method: Literal["logistic", "intercept", "isotonic"] = "logistic",
+    *,
+    ids_restart: bool | None = None,
 ) -> Fit:
     """Correct a fit's predictions by their performance on `data`.
 
@@ -49,12 +51,14 @@ def calibrate(
             predictor, it may have new levels. By default, a predictor of five levels or more
             whose level is new in every row.
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
+        ids_restart: As in `assess`.
 
     Returns:
         A new fit.
 
     Raises:
-        ReuseError: If `data` holds some of the training rows, but is not the training table.
+        ReuseError: If `data` holds some of the training rows or people, but is not the training
+            table.
         DataError: If a group's rows do not determine a correction.
         SettingsError: If `method` does not suit the outcome.
     """
@@ -68,9 +72,16 @@ def calibrate(
             )
         fitted, grouping, known_levels = _accept_new_levels(original, frame, by)
         roles = adapt_roles(frame, fitted.roles)[0]
-        cohort = group_copies(fitted.schema.read_cohort(frame, roles, fitted.group_columns))[0]
+        if ids_restart is not None:
+            roles = attrs.evolve(roles, ids_restart=ids_restart)
+        cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
+        guard = next((g for g in select_guards(fitted) if g.purpose == "fit"), None)
+        is_training_table = guard is not None and guard.is_same_table(cohort)
+        if guard is not None and not is_training_table:
+            fitted, cohort = _apply_guard(guard, fitted, cohort)
+        cohort = group_copies(cohort)[0]
         with limit_threads(fitted.learner.plugin.requires):
-            scored = _predict_held_out(fitted, cohort)
+            scored = _predict_held_out(fitted, cohort, is_training_table)
             calibration = _fit_calibration(cohort, scored, grouping, known_levels, method)
         calibrated[name] = attrs.evolve(
             fitted,
@@ -116,10 +127,24 @@ def _is_known(factor: Column, cells: pd.Series[Any]) -> bool:
     return True
 
 
-def _predict_held_out(fitted: OutcomeModel, cohort: Cohort) -> dict[Uncertainty, Scored]:
+def _apply_guard(
+    guard: ReuseGuard, fitted: OutcomeModel, cohort: Cohort
+) -> tuple[OutcomeModel, Cohort]:
+    """Return the model, with a note of any rows that `guard` excludes, and the other rows."""
+    remedy = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
+    check = guard.check(cohort, "data", remedy)
+    if len(check.cohort.rows) < len(cohort.rows):
+        notes = (*fitted.model.fit_notes, f"in calibration, {check.note.text}")
+        fitted = attrs.evolve(fitted, model=attrs.evolve(fitted.model, fit_notes=notes))
+    return fitted, check.cohort
+
+
+def _predict_held_out(
+    fitted: OutcomeModel, cohort: Cohort, is_training_table: bool
+) -> dict[Uncertainty, Scored]:
     """Predict the rows under each setting, with models that were not trained on them."""
-    sample, guard = cohort.sample, fitted.guards[0]
-    if guard.is_same_table(cohort):
+    sample = cohort.sample
+    if is_training_table:
         seed = derive_learner_seed(fitted.seed)
         partition = Partition(sample, sample, make_inner_folds(sample, seed))
         job = FoldJob(
@@ -128,8 +153,6 @@ def _predict_held_out(fitted: OutcomeModel, cohort: Cohort) -> dict[Uncertainty,
         (predictions,) = cross_fit(job, partition, seed).outputs
         fold = partition.describe_repeat(range(len(partition.folds))).fold
     else:
-        remedy = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
-        guard.check(cohort, "data", remedy)
         fitted.check_levels(sample.x)
         predictions = _predict_settings(
             fitted, cohort, fitted.model, sample, np.arange(len(sample))

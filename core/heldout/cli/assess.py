@@ -40,6 +40,13 @@ def assess(
     allow_calibration_reuse: Annotated[
         bool, _make_option("Accept calibration rows, likewise.", "--allow-calibration-reuse")
     ] = False,
+    ids_restart: Annotated[
+        bool | None,
+        _make_option(
+            "The file numbers its people anew. By default as in the fit.",
+            "--ids-restart/--no-ids-restart",
+        ),
+    ] = None,
     weights: Annotated[str | None, _make_option("Sampling weights. By default the fit's.")] = None,
     cluster: Annotated[str | None, _make_option("Sampling clusters, likewise.")] = None,
     strata: Annotated[str | None, _make_option("Sampling strata, likewise.")] = None,
@@ -81,6 +88,7 @@ def assess(
         resampler=None if resampler == "none" else resampling,
         allow_in_sample=allow_in_sample,
         allow_calibration_reuse=allow_calibration_reuse,
+        ids_restart=ids_restart,
         weights=weights,
         cluster=cluster,
         strata=strata,

@@ -1,6 +1,7 @@
 """Rows that occur more than once in one table, far more often than chance gives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -11,7 +12,7 @@ from heldout.arrays import Array, Index
 from heldout.data.cohort import Cohort
 from heldout.errors import format_count
 from heldout.messages import Note
-from heldout.training.fingerprints import Fingerprints
+from heldout.training.chance import compare_values, compute_collision_rate
 from heldout.training.hashing import (
     Hashes,
     combine_hashes,
@@ -24,6 +25,8 @@ from heldout.training.hashing import (
 
 # With fewer distinct rows, a table is a frequency table written out, and not one of copies.
 _MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION = 30, 0.1
+# Most columns repeat a value within this many rows, which spares a pass over the others.
+_SCREENED_ROW_COUNT = 1000
 
 
 def group_copies(cohort: Cohort, *extra_values: Array) -> tuple[Cohort, list[Note]]:
@@ -57,39 +60,50 @@ def _identify_copies(cohort: Cohort, extra_values: Sequence[Array]) -> Hashes | 
     if extra_values:
         rows = hash_rows(extra_values, start=rows)
     distinct_count = len(pd.unique(rows)) if extra_values else count_distinct_rows(cohort)
-    if distinct_count == len(rows):
+    if distinct_count == len(rows) or _has_unique_column(cohort):
         return None
-    is_fine = distinct_count >= max(_MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION * len(rows))
-    whole_rows, candidates = rows, [rows] if is_fine else []
-    has_many_repeats = len(rows) - distinct_count >= _MIN_DISTINCT_COUNT
-    for _, column in hash_other_columns(cohort) if has_many_repeats else ():
-        whole_rows = combine_hashes(whole_rows, column)
-        if _is_repeated_identifier(column, rows):
+    min_count = max(_MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION * len(rows))
+    columns = [column for _, column in hash_other_columns(cohort)]
+    for column in columns:
+        if _is_repeated_identifier(column, rows, min_count):
             return combine_hashes(rows, column)
+    keys = combine_hashes(rows, max(columns, key=lambda c: len(pd.unique(c)))) if columns else rows
     # Every distinct row has the same multiplicity, as when a table is appended to itself.
-    for keys in (whole_rows, *candidates):
-        counts = np.unique(keys, return_counts=True)[1]
-        is_varied = len(counts) >= max(_MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION * len(rows))
-        if is_varied and np.gcd.reduce(counts) > 1:
-            return keys
-    if not is_fine or cohort.roles.id is not None:
+    for candidate in (keys, rows):
+        counts = np.unique(candidate, return_counts=True)[1]
+        if len(counts) >= min_count and np.gcd.reduce(counts) > 1:
+            return candidate
+    if distinct_count < min_count or cohort.roles.id is not None:
         return None
     # A copy falls in the other half with probability one half, and the guard then detects it.
     order = np.argsort(rows, kind="stable")[np.random.default_rng(0).permutation(len(rows))]
     first, second = np.array_split(order, 2)
     values = np.column_stack([column[second] for column in (*list_values(cohort), *extra_values)])
-    overlap = Fingerprints(rows[first]).compare_values(rows[second], values)
-    return rows if overlap.is_reused else None
+    collision_rate = compute_collision_rate(rows[first], keys[first])
+    return keys if compare_values(rows[first], rows[second], values, collision_rate) else None
 
 
-def _is_repeated_identifier(column: Hashes, rows: Hashes) -> bool:
-    """Return whether a column repeats, and determines the row's values but not the reverse."""
-    count, row_count = len(np.unique(column)), len(np.unique(rows))
-    repeat_count, pair_count = len(rows) - count, len(np.unique(combine_hashes(rows, column)))
-    is_identifier = count >= max(
-        _MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION * len(rows), 1.05 * row_count
+def _has_unique_column(cohort: Cohort) -> bool:
+    """Return whether a column differs in every row, which proves that no row is a copy."""
+
+    def is_unique(series: pd.Series[Any], rows: Index) -> bool:
+        cells = series.iloc[rows]
+        return (cells if cells.dtype.kind in "biufmM" else cells.astype(str)).is_unique
+
+    return any(
+        is_unique(series, cohort.rows[:_SCREENED_ROW_COUNT]) and is_unique(series, cohort.rows)
+        for _, series in cohort.frame.items()
     )
-    return is_identifier and repeat_count >= _MIN_DISTINCT_COUNT and pair_count == count
+
+
+def _is_repeated_identifier(column: Hashes, rows: Hashes, min_count: float) -> bool:
+    """Return whether a column repeats, and determines the row's values but not the reverse."""
+    count = len(pd.unique(column))
+    return (
+        min_count <= count <= len(rows) - _MIN_DISTINCT_COUNT
+        and count >= 1.05 * len(pd.unique(rows))
+        and count == len(pd.unique(combine_hashes(rows, column)))
+    )
 
 
 def _merge_units(first: Index, second: Index) -> Index:

@@ -8,8 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from heldout.arrays import Array
+from heldout.data.cells import read_labels
 from heldout.data.cohort import Cohort
 from heldout.data.roles import DESIGN_ROLES
+from heldout.data.table import get_column
 
 type Hashes = NDArray[np.uint64]
 
@@ -27,6 +29,15 @@ def list_values(cohort: Cohort) -> list[Array]:
 def hash_cohort(cohort: Cohort) -> Hashes:
     """Hash each row's outcome and predictors. `cohort.compute_once` shares the result."""
     return hash_rows(list_values(cohort))
+
+
+def hash_ids(cohort: Cohort) -> Hashes | None:
+    """Hash each row's `id`, or return None if there is none."""
+    if cohort.roles.id is None:
+        return None
+    column = read_labels(get_column(cohort.frame, cohort.roles.id))
+    labels = np.array(list(map(str, column.levels or ())), dtype=object)
+    return pd.util.hash_array(labels)[column.values[cohort.rows].astype(np.intp)]
 
 
 def sort_hashes(cohort: Cohort) -> Hashes:

@@ -1,24 +1,33 @@
 """The one guard against scoring a model on rows that it has used."""
 
 import hashlib
-import math
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import attrs
+import numpy as np
 
-from heldout.data.cohort import Cohort
+from heldout.arrays import Mask
+from heldout.data.cohort import Cohort, FlowStage
 from heldout.errors import ReuseError, format_count
 from heldout.messages import Note
+from heldout.plugins.fixed_rules import _RuleModel
 from heldout.state import savable
 from heldout.training.fingerprints import Fingerprints, Overlap
 from heldout.training.hashing import sort_hashes
+from heldout.training.sketch import Sketch
+from heldout.training.trained import Trained
+
+if TYPE_CHECKING:
+    from heldout.training.outcome_model import OutcomeModel
 
 type Purpose = Literal["fit", "calibrate"]
 
 
 class ReuseCheck(NamedTuple):
-    """The guard's note, and whether it accepted rows that the model has used."""
+    """The rows that the guard accepts, its note, and whether the model has used any of them."""
 
+    cohort: Cohort
     note: Note
     is_reused: bool
 
@@ -31,22 +40,40 @@ class ReuseGuard:
     Attributes:
         fingerprints: Hashes of each row. None in a fit that was saved without them.
         digests: Hashes of the whole table, which recognise it in any row order, but no part of it.
+        sketch: What replaces `fingerprints` in a fit that was saved without them.
     """
 
     fingerprints: Fingerprints | None
     digests: tuple[str, ...]
     purpose: Purpose
+    sketch: Sketch | None = None
 
     @classmethod
     def from_cohort(cls, cohort: Cohort, purpose: Purpose) -> ReuseGuard:
         return cls(Fingerprints.from_cohort(cohort), _compute_digests(cohort), purpose)
 
-    def reduce_to_digests(self) -> ReuseGuard:
-        """Return a guard that holds nothing about any single row."""
-        return attrs.evolve(self, fingerprints=None)
+    def reduce_to_digests(self, include_sketch: bool = True) -> ReuseGuard:
+        """Return a guard that can confirm no single row.
+
+        Args:
+            include_sketch: Keep what detects bulk overlap. A file must hold only one sketch of a
+                table, because the noise of several can be averaged out.
+        """
+        sketch = self._shared_sketch if include_sketch else None
+        return attrs.evolve(self, fingerprints=None, sketch=sketch)
+
+    @cached_property
+    def _shared_sketch(self) -> Sketch | None:
+        """It is drawn once, so that every file of one fit has the same noise."""
+        return Sketch.from_fingerprints(self.fingerprints) if self.fingerprints else self.sketch
+
+    @property
+    def exclusion_stage(self) -> str:
+        """The flow stage of the rows that `check` excludes."""
+        return f"equal to a row used to {self.purpose} the model"
 
     def check(self, cohort: Cohort, argument: str, remedy: str, allow: bool = False) -> ReuseCheck:
-        """Compare `cohort` with the used rows.
+        """Compare `cohort` with the used rows, and exclude a few rows that equal them.
 
         Args:
             argument: The name of the argument that supplied `cohort`.
@@ -56,36 +83,74 @@ class ReuseGuard:
         Raises:
             ReuseError: If rows are reused and `allow` is not set.
         """
-        if self.fingerprints is not None:
-            overlap = self.fingerprints.compare(cohort)
-        elif self.is_same_table(cohort):
-            overlap = Overlap(len(cohort.rows), len(cohort.rows), math.nan, is_reused=True)
-        else:
-            text = (
-                f"`{argument}` is not the whole table that was used to {self.purpose} this model. "
-                "The fit was saved without fingerprints, so whether the two share some rows "
-                "cannot be checked."
-            )
-            return ReuseCheck(Note("data", "reuse", text), is_reused=False)
-        rows = f"{overlap.match_count:,} of the {format_count(overlap.row_count)} of `{argument}`"
-        use = f"used to {self.purpose} this model"
-        if overlap.match_count and not math.isnan(overlap.chance_count):
-            use += f" (about {overlap.chance_count:,.0f} would match by chance)"
-        if not overlap.is_reused:
-            text = f"{rows} match a row {use}. {overlap.caveat}".strip()
-        elif allow:
-            text = f"{rows} were {use}. The scores are optimistic."
-        else:
-            raise ReuseError(f"{rows} were {use}. {remedy}")
-        return ReuseCheck(Note("data", "reuse", text), overlap.is_reused)
+        overlap, use = self._compare(cohort), f"used to {self.purpose} this model"
+        count = f"{overlap.match_count:,}" if overlap.is_exact else f"About {overlap.match_count:,}"
+        rows = f"{count} of the {format_count(len(cohort.rows))} of `{argument}`"
+        is_reused = overlap.kind in ("rows", "ids") or (overlap.kind == "duplicates" and allow)
+        match overlap.kind:
+            case "ids":
+                text = f"{rows} are of people who were {use}, according to {cohort.roles.id!r}."
+                remedy += " If the tables number their people separately, set `ids_restart`."
+            case _ if is_reused:
+                text = f"{rows} were {use}."
+            case "duplicates":
+                assert overlap.is_duplicate is not None
+                text = f"{rows} match a row {use}, and are left out."
+                cohort = _exclude_rows(cohort, overlap.is_duplicate, self.exclusion_stage)
+            case "chance":
+                text = f"{rows} match a row {use}."
+            case _:
+                text = f"`{argument}` is not the whole table that was {use}."
+        if is_reused and not allow:
+            raise ReuseError(f"{text} {remedy}")
+        caveat = "The scores are optimistic for new people." if is_reused else overlap.caveat
+        if cohort.roles.id is not None and cohort.roles.ids_restart:
+            caveat += f" Values of {cohort.roles.id!r} are not compared."
+        return ReuseCheck(
+            cohort, Note("data", "reuse", " ".join([text, *caveat.split()])), is_reused
+        )
 
     def is_same_table(self, cohort: Cohort) -> bool:
         """Return whether `cohort` holds all the used rows and no others."""
         if self.fingerprints is None:
             return not set(self.digests).isdisjoint(_compute_digests(cohort))
-        overlap = self.fingerprints.compare(cohort)
-        counts = {overlap.match_count, overlap.row_count, len(self.fingerprints.rows)}
-        return overlap.is_reused and len(counts) == 1
+        rows = self.fingerprints.rows
+        return len(rows) == len(cohort.rows) and np.array_equal(
+            np.sort(rows), cohort.compute_once(sort_hashes)
+        )
+
+    def _compare(self, cohort: Cohort) -> Overlap:
+        if self.is_same_table(cohort):
+            return Overlap("rows", len(cohort.rows))
+        if (record := self.fingerprints or self.sketch) is not None:
+            return record.compare(cohort)
+        caveat = (
+            "The fit was saved without fingerprints, so whether the two share some rows cannot be "
+            "checked."
+        )
+        return Overlap("unknown", 0, caveat)
+
+
+def select_guards(fitted: OutcomeModel) -> list[ReuseGuard]:
+    """Return the guards that apply. A fixed rule learned nothing from the table given to `fit`."""
+    # A loaded fit has no learner, so its model must identify the rule.
+    model: object = fitted.model
+    while isinstance(model, Trained):
+        model = model.model
+    is_fixed = fitted.learner.plugin.is_fixed or isinstance(model, _RuleModel)
+    return [guard for guard in fitted.guards if not (is_fixed and guard.purpose == "fit")]
+
+
+def _exclude_rows(cohort: Cohort, is_excluded: Mask, stage: str) -> Cohort:
+    """Return `cohort` without these rows, which its flow counts as `stage`."""
+    sample, flow = cohort.sample, list(cohort.flow)
+    index = [row.stage for row in flow].index("analysed")
+    flow[index : index + 1] = (
+        FlowStage.from_outcomes(name, sample.y[mask], sample.outcome)
+        for name, mask in ((stage, is_excluded), ("analysed", ~is_excluded))
+    )
+    kept = np.flatnonzero(~is_excluded)
+    return attrs.evolve(cohort, rows=cohort.rows[kept], sample=sample.take(kept), flow=tuple(flow))
 
 
 def _compute_digests(cohort: Cohort) -> tuple[str, ...]:

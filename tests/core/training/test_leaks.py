@@ -66,7 +66,8 @@ def test_same_people_with_slightly_different_values_are_refused(entry_point, cha
 def test_restarting_ids_are_accepted(roles, order):
     training, test = (NHANES[k::2].sort_values(order, kind="stable") for k in (0, 1))
     training, test = (part.assign(seqn=np.arange(len(part))) for part in (training, test))
-    assert "other people" in validate("study", training, test, id="seqn", **roles).note.str.cat()
+    notes = validate("study", training, test, id="seqn", ids_restart=True, **roles)
+    assert "Values of 'seqn' are not compared" in notes.note.str.cat()
 
 
 @pytest.mark.parametrize("roles", [COARSE, FINE])
@@ -108,6 +109,32 @@ def test_natural_duplicates_are_not_copies(predictors):
     ):
         result = run_study(data, outcome="cvd_indicator", predictors=predictors, metrics="n")
         assert not result.study["clustered"]
+
+
+@pytest.mark.parametrize("row_count", [150, 3000])
+@pytest.mark.parametrize("dropped", [[], ["person"]])
+def test_rounded_risks_with_administrative_censoring_are_not_copies(row_count, dropped):
+    rng = np.random.default_rng(0)
+    hazard = rng.lognormal(-2.5, 0.8, row_count)
+    time = rng.exponential(1 / hazard)
+    data = pd.DataFrame(
+        {
+            "person": np.arange(row_count),
+            "time": time.clip(max=5),
+            "status": time < 5,
+            "risk": (1 - np.exp(-4 * hazard)).round(3),
+        }
+    ).drop(columns=dropped)
+    roles = {"outcome": "status", "time": "time", "horizon": 4}
+    result = heldout.evaluate(data, predictions="risk", metrics="brier", resampler=None, **roles)
+    assert not result.study["clustered"]
+    validate("assess", data[::2], data[1::2], predictors="risk", **roles)
+
+
+def test_column_that_differs_in_every_row_disproves_copies():
+    data = pd.concat([simulate_cohort()] * 2)
+    assert run_study(data).study["clustered"]
+    assert not run_study(data.assign(record=[f"r{i}" for i in range(800)])).study["clustered"]
 
 
 def test_copies_do_not_narrow_the_intervals_of_evaluate():

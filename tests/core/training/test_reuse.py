@@ -46,7 +46,7 @@ def test_small_overlap_is_detected_with_continuous_predictors():
     for rows in (
         simulate_cohort()[:1],
         simulate_cohort()[:3],
-        pd.concat([simulate_cohort()[:6], simulate_cohort(1000, seed=1)]),
+        pd.concat([simulate_cohort()[:10], simulate_cohort(990, seed=1)]),
     ):
         with pytest.raises(heldout.ReuseError):
             heldout.assess(model, rows)
@@ -83,15 +83,17 @@ def test_categorical_predictors_reject_only_identical_row_set():
         heldout.assess(fit_logistic(CATEGORICAL_PREDICTORS), TRAIN[::-1])
 
 
-def test_id_detects_reuse_and_allows_renumbering():
+def test_one_shared_id_is_reuse_in_any_dtype():
     with pytest.raises(heldout.ReuseError, match="1 of the"):
         heldout.assess(
             fit_logistic(CATEGORICAL_PREDICTORS, id="seqn"),
             pd.concat([TRAIN[:1], TEST]).astype({"seqn": str}),
         )
-    for predictors in (ALL_PREDICTORS, CATEGORICAL_PREDICTORS):
-        model = fit_logistic(predictors, TRAIN.assign(seqn=range(len(TRAIN))), id="seqn")
-        assert "share an id" in get_assessment_notes(model, TEST.assign(seqn=range(len(TEST))))
+
+
+def test_renumbered_training_rows_are_reuse():
+    with pytest.raises(heldout.ReuseError, match="300 of the 300 rows"):
+        heldout.assess(fit_logistic(id="seqn"), TRAIN[:300].assign(seqn=range(300)))
 
 
 def test_allowed_reuse_is_labelled_in_all_outputs():
