@@ -100,7 +100,8 @@ def save_case(name: str, fit: heldout.Fit, directory: Path) -> None:
 def compute_predictions(fit: heldout.Fit, rows: pd.DataFrame) -> list[list[float]]:
     """Return the numeric columns of the prediction table under both uncertainty settings."""
     tables = [fit.predict_table(rows, uncertainty=setting) for setting in ("total", "conditional")]
-    return pd.concat(tables).select_dtypes("float").to_numpy().tolist()  # type: ignore[no-any-return]
+    table = pd.concat(tables).drop(columns="mean", errors="ignore")  # the fixtures lack it
+    return table.select_dtypes("float").to_numpy().tolist()  # type: ignore[no-any-return]
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from heldout.arrays import Array, Index
 from heldout.distributions.bernoulli import Bernoulli
-from heldout.distributions.categorical import Categorical
 from heldout.distributions.predictive import Predictive
 from heldout.plugins.metric import MeanLoss, Metric
 from heldout.plugins.scored import Scored
@@ -21,7 +20,7 @@ class LossMetric(MeanLoss):
     source: ClassVar[Any]
 
     def loss(self, y: Array, prediction: Predictive) -> Array:
-        return np.asarray(self.source(y, _get_predicted(prediction)))
+        return np.asarray(self.source(y, prediction.mean))
 
 
 class FunctionMetric(Metric):
@@ -52,7 +51,7 @@ class FunctionMetric(Metric):
         Such a function compares no rows across folds, so pooling is exact. It is recognized by its
         values on two unlike sets of rows and on their union.
         """
-        generator, predicted = np.random.default_rng(0), _get_predicted(rows.prediction)
+        generator, predicted = np.random.default_rng(0), rows.prediction.mean
         required = np.unique(rows.y, return_index=True)[1][:_PROBE_ROW_COUNT]  # every class
         first, second = (
             np.r_[required, generator.integers(len(rows), size=size)]
@@ -95,7 +94,7 @@ class FunctionMetric(Metric):
             else:
                 return np.nan
         indices = drawn.repeat(repeats)
-        predicted = _get_predicted(rows.prediction)[indices]
+        predicted = rows.prediction.mean[indices]
         return self._call_function(rows.y[indices], predicted, **keywords)
 
     def _call_function(self, y: Array, predicted: Array, **keywords: Array) -> float:
@@ -106,10 +105,6 @@ class FunctionMetric(Metric):
             if len(np.unique(y)) >= (2 if predicted.ndim == 1 else predicted.shape[1]):
                 raise
             return np.nan
-
-
-def _get_predicted(prediction: Predictive) -> Array:
-    return prediction.p if isinstance(prediction, Categorical) else prediction.point
 
 
 def _scale_to_integers(counts: Array) -> Index | None:

@@ -26,7 +26,7 @@ _MAX_FAILURE_COUNT = 1000
 # An `id` column with the name of another column of `predict_table` or `scores` is renamed "id".
 _RESERVED_NAMES = (
     *("row", "outcome", "observed", "predicted", "support", "note", "z", "centile", "label"),
-    *("median", "residual", "time", "status", "horizon"),
+    *("median", "mean", "residual", "time", "status", "horizon"),
 )
 
 

@@ -7,7 +7,7 @@ import heldout
 from heldout import Array, Sample
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
-from heldout_plugins.learners.logistic_solver import maximize_likelihood
+from heldout_plugins.learners.logistic_solver import MAX_DENSE_COEFFICIENTS, maximize_likelihood
 from heldout_plugins.learners.terms import FormulaLearner, Terms
 
 
@@ -63,8 +63,11 @@ def _fit_logistic(
     weights = sample.case_weights
     solution = maximize_likelihood(terms, design, indicators, weights)
     covariance = solution.inverse_information
-    if covariance is None:
+    if not solution.is_converged:
         return solution.coefficients, None, [_describe_divergence(solution.log_odds)]
+    if covariance is None:
+        note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
+        return solution.coefficients, None, [note]
     if not sample.independent:
         residuals, columns = weights * (indicators - solution.p), terms.rotate(design)
         scores = (residuals.T[:, :, None] * columns[:, None, :]).reshape(len(sample), -1)

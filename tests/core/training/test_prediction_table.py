@@ -25,7 +25,7 @@ def fit(data):
 
 def test_columns_agree_with_predict(fit, data):
     table, expected = fit.predict_table(data, quantiles=[0.03, 0.97]), fit.predict(data)
-    assert " ".join(table) == "row person outcome predicted support note q0.03 q0.97 z centile"
+    assert " ".join(table) == "row person outcome predicted support note mean q0.03 q0.97 z centile"
     assert table["person"].tolist() == data["person"].tolist()
     np.testing.assert_allclose(table["predicted"], expected.point)
     np.testing.assert_allclose(table["q0.97"], expected.quantile(0.97))

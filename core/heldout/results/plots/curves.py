@@ -117,17 +117,20 @@ def plot_confusion(view: ResultView) -> Figure:
 
 
 def plot_predictions(view: ResultView) -> Figure:
+    centre = "mean" if "mean" in view.tables["predictions"] else "predicted"  # stored before 0.3
     figure, panels = facets.create_facets(facets.split_by_learner(view.tables["predictions"]))
     for panel, name, table in panels:
         rows, colour = _downsample_rows(table), get_colour(name, view.learners)
         panel.scatter(
-            rows["predicted"], rows["observed"], s=6, color=colour, alpha=0.4, lw=0, rasterized=True
+            rows[centre], rows["observed"], s=6, color=colour, alpha=0.4, lw=0, rasterized=True
         )
     panel.set(xlim=panel.get_xlim(), ylim=panel.get_ylim())
     for panel, _, _ in panels:
         canvas.draw_reference_line(panel)
     canvas.set_axis_labels(
-        figure, "Predicted median", f"Observed {format_label(view.outcome.name)}"
+        figure,
+        f"Predicted {'mean' if centre == 'mean' else 'median'}",
+        f"Observed {format_label(view.outcome.name)}",
     )
     return figure
 

@@ -39,9 +39,10 @@ class Probe:
     def check_model(self, fitted: OutcomeModel) -> None:
         """Raise `ValueError` unless `fitted` reproduces the predictions."""
         actual = _summarize_predictions(fitted, self.values)
-        scale = np.abs(self.expected).max(axis=0, initial=0, where=np.isfinite(self.expected))
-        if actual.shape != self.expected.shape or not np.allclose(
-            actual, self.expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True
+        is_finite = np.isfinite(self.expected)  # a later release may compute what overflowed
+        scale = np.abs(self.expected).max(axis=0, initial=0, where=is_finite)
+        if actual.shape != self.expected.shape or not np.all(
+            np.isclose(actual, self.expected, rtol=0, atol=_TOLERANCE * scale), where=is_finite
         ):
             raise ValueError(
                 f"the restored model of {fitted.roles.outcome!r} does not reproduce the original's "
