@@ -25,6 +25,7 @@ ROLES: dict[str, dict[str, Any]] = {
     "multiclass": {"outcome": "stage", "outcome_kind": "multiclass"},
 }
 _FORMULA = "rcs(age, 3) + site * np.log(bmi)"
+ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
 _ALL_KINDS = "binary continuous survival multiclass"
 _SMALL_TREE = {"name": "tree", "depth": 2, "prune": False}
 _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -94,7 +95,7 @@ def fit_case(name: str) -> heldout.Fit:
 
 
 def save_case(name: str, fit: heldout.Fit, directory: Path) -> None:
-    fit.save(directory / f"{name}.heldout", include_fingerprints=name == "forest-survival")
+    fit.save(directory / f"{name}.heldout", include_fingerprints=name in ROW_HOLDERS)
 
 
 def compute_predictions(fit: heldout.Fit, rows: pd.DataFrame) -> list[list[float]]:

@@ -17,7 +17,7 @@ _MIN_IDENTIFIER_ROW_COUNT = 20
 
 def check_training_sample(sample: Sample) -> None:
     """Raise `DataError` for a constant outcome, an invalid predictor or an oversized design."""
-    if np.ptp(sample.y) == 0:
+    if sample.outcome.is_constant(sample):
         raise DataError(
             f"The outcome {sample.outcome.name!r} is the same in all {len(sample):,} analysed "
             "rows. Fitting requires at least two distinct values."
@@ -76,7 +76,7 @@ def _is_outcome_copy(column: Column, values: Array, y: Array) -> bool:
         and not _is_outcome_copy(column, values[first], y[first])
     ):
         return False
-    if np.ptp(values) == 0:
+    if np.ptp(values) == 0 or np.ptp(y) == 0:
         return False
     if column.levels is None:
         return bool(abs(np.corrcoef(values, y)[0, 1]) > 1 - 1e-12)

@@ -83,6 +83,10 @@ class OutcomeType(abc.ABC):
         """Return the notes and settings that say how the outcomes of `cohort` are scored."""
         return RunRecord()
 
+    def is_constant(self, sample: Sample) -> bool:
+        """Return whether the outcomes are all the same, so that nothing can be learned."""
+        return bool(np.ptp(sample.y) == 0)
+
     def count_events(self, y: Array) -> float:
         """Return the number of events, or NaN if the kind has none."""
         return np.nan

@@ -190,7 +190,7 @@ class LazyReports(Mapping[str, Report]):
     def _reports(self) -> dict[str, Report]:
         outcome, reports = self._evaluation.evaluator.sample.outcome, {}
         for label, diagnostics in self._evaluation.run_diagnostics().items():
-            diagnostics.notes[:0] = self._notes
+            diagnostics.notes = list(dict.fromkeys([*self._notes, *diagnostics.notes]))
             scores = self._metrics[self._metrics["learner"] == label]
             diagnostics.claims += describe_intervals(scores, self._evaluation.evaluator.metrics)
             reports[label] = Report._from_diagnostics({outcome: diagnostics})

@@ -53,7 +53,7 @@ def make_folds(splitter: LabelledPlugin[Splitter], sample: Sample, seed: int) ->
         ) from error
     if violation:
         raise PluginError(f"The splitter {splitter.label!r} failed: {violation}.")
-    if any(np.ptp(sample.y[fold.train]) == 0 for fold in folds):
+    if any(sample.outcome.is_constant(sample.take(fold.train)) for fold in folds):
         raise DataError(
             f"With the splitter {splitter.label!r}, the outcome {sample.outcome.name!r} is the "
             "same in every training row of a fold. It varies too rarely to be split."

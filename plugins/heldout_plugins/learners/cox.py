@@ -79,6 +79,7 @@ class CoxModel(heldout.Model):
             ratio="hazard_ratio",
             labels=("event", "competing") if len(slopes) == 2 else (),
             definitions=terms.list_definitions(),
+            predictors=terms.list_predictors(),
             aliased=[*terms.aliased, *self._list_absorbed_terms()],
         )
 

@@ -69,6 +69,7 @@ class PoissonModel(heldout.Model):
             reason="; ".join(self.messages),
             definitions=self.terms.list_definitions(),
             aliased=self.terms.aliased,
+            predictors=self.terms.list_predictors(),
         )
 
 

@@ -6,13 +6,15 @@ import attrs
 import numpy as np
 import scipy
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.predictive import Distribution
 from heldout.plugins.scored import Scored
 from heldout.state import savable
 from heldout.stats.recalibration import Recalibration
 from heldout.training.calibrators import Calibrator
+
+_MIN_BLOCK_ROWS = 5
 
 
 @savable
@@ -53,6 +55,7 @@ class IsotonicCalibrator(Calibrator):
             np.bincount(inverse, row_weights * rows.y),
         )
         starts = scipy.optimize.isotonic_regression(events / weights, weights=weights).blocks[:-1]
+        starts = _merge_small_blocks(starts, np.bincount(inverse))
         weights, events, expected = (
             np.add.reduceat(v, starts) for v in (weights, events, weights * p)
         )
@@ -62,3 +65,12 @@ class IsotonicCalibrator(Calibrator):
 
     def apply(self, prediction: Distribution) -> Distribution:
         return Bernoulli(np.interp(prediction.mean, self.centres, self.risks))
+
+
+def _merge_small_blocks(starts: Index, row_counts: Index) -> Index:
+    """Merge neighbouring steps until each has enough rows not to reveal one person's outcome."""
+    offsets, kept = np.append(0, row_counts.cumsum()), [0]
+    for start in starts[1:]:
+        if min(offsets[start] - offsets[kept[-1]], offsets[-1] - offsets[start]) >= _MIN_BLOCK_ROWS:
+            kept.append(start)
+    return np.array(kept)

@@ -46,6 +46,9 @@ class HorizonLearner(Learner):
         weighted = attrs.evolve(binary, weights=normalize_weights(weights, sample.counts))
         return train(self.learner, weighted.take(np.flatnonzero(is_known)), seed)
 
+    def list_factors(self) -> Sequence[str]:
+        return self.learner.list_factors()
+
     def uses(self, sample: Sample) -> Sequence[str]:
         return self.learner.uses(_get_outcome(sample).build_binary_sample(sample))
 

@@ -171,6 +171,11 @@ class SurvivalOutcome(OutcomeType):
         counts = count_classes(get_column(cohort.frame, self.name).iloc[rows])
         return f"The competing events are {self.name} = {describe_counts(counts)}."
 
+    def is_constant(self, sample: Sample) -> bool:
+        """If every row has the event, the times still differ."""
+        assert sample.time is not None
+        return super().is_constant(sample) and bool(sample.y[0] != 1 or np.ptp(sample.time) == 0)
+
     def count_events(self, y: Array) -> float:
         return float((y == 1).sum())
 

@@ -12,7 +12,7 @@ import attrs
 import importlib_metadata
 lazy from sklearn.base import clone
 
-from heldout.data.roles import Roles
+from heldout.data.roles import KAPLAN_MEIER, Roles
 from heldout.data.sample import Sample
 from heldout.errors import DataError, PluginError, PluginWarning, SettingsError, describe_error
 from heldout.plugins import registry
@@ -146,7 +146,7 @@ def _restore_fit(archive: Archive, decoder: Decoder) -> Fit:
 
 def _check_censoring_learner(roles: Roles) -> None:
     """`assess` resolves this specification, so it must not be able to name an import path."""
-    if (spec := roles.censoring_learner) is None:
+    if (spec := roles.censoring_learner) in (None, KAPLAN_MEIER):
         return
     settings = spec if isinstance(spec, Mapping) else {"name": spec}
     entries = registry.get_registry().list_entries("learner")

@@ -114,6 +114,16 @@ def test_competing_statuses_are_named_and_counted(tmp_path):
     assert heldout.load(tmp_path / "out").outcome.other_censored_labels == ("lost",)
 
 
+@pytest.mark.parametrize("censored", [None, 0])
+def test_study_without_censored_rows_runs(censored):
+    data = simulate_table(400).query("status == 1")
+    result = run_study(data, learners=["cox", "logistic"], censored=censored, **ROLES)
+    assert result.failures.empty
+    rows = result.predictions.query("learner == 'cox'")
+    actual = result.metrics.query("learner == 'cox' and metric == 'brier'").estimate.item()
+    assert actual == pytest.approx(np.mean(((rows.time <= 1) - rows.predicted) ** 2))
+
+
 def test_times_tie_within_rounding_error():
     entry = np.random.default_rng(0).uniform(40, 80, 400).round(2)
     expected = np.tile([0.1, 0.3, 5, 5], 100)
@@ -137,6 +147,7 @@ def test_durations_are_read_as_days(horizon, dtype):
 def test_fit_on_durations_is_savable(tmp_path):
     data = simulate_table(300).assign(time=lambda d: pd.to_timedelta(100 * d.time, unit="D"))
     roles = ROLES | {"horizon": pd.Timedelta(days=100), "censored": [0], "event": [1, 3]}
+    roles["censoring_learner"] = "kaplan_meier"
     heldout.fit("cox", data[:150], **roles).save(tmp_path / "fit.heldout")
     report = heldout.assess(heldout.load_fit(tmp_path / "fit.heldout"), data[150:])
     assert report.overall.horizon.tolist() == [100]

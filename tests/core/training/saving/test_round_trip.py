@@ -14,20 +14,6 @@ from scripts import write_saved_fits as script
 from tests.support import ROOT
 
 FIXTURES = sorted(script.FIXTURE_ROOT.glob("*/*.heldout"))
-ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
-LOADER = """
-import json, sys
-import heldout
-from scripts import write_saved_fits as script
-results = {}
-rows = script.simulate_rows(100, 3)
-for name in sys.argv[2:]:
-    fit = heldout.load_fit(f"{sys.argv[1]}/{name}.heldout")
-    predictions = script.compute_predictions(fit, rows)
-    heavy = {"torch", "xgboost", "sklearn", "skops", "statsmodels"} & set(sys.modules)
-    results[name] = predictions, sorted(heavy)
-print(json.dumps(results))
-"""
 
 
 def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
@@ -35,7 +21,7 @@ def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
     needs_xgboost = {name: "boosting" in str(case) for name, case in script.CASES.items()}
     for name in sorted(needs_xgboost, key=needs_xgboost.get):
         fit = script.fit_case(name)
-        fit.save(tmp_path / f"{name}.heldout", include_fingerprints=name in ROW_HOLDERS)
+        fit.save(tmp_path / f"{name}.heldout", include_fingerprints=name in script.ROW_HOLDERS)
         expected[name] = script.compute_predictions(fit, rows)
     process = subprocess.run(
         [sys.executable, "-c", LOADER, tmp_path, *expected],
