@@ -93,7 +93,7 @@ class _SelectedModel(heldout.Model):
 class BestOf(_MetaLearner):
     """The candidate with the best cross-validated score, refitted to all the training rows.
 
-    A time to event is scored at its first horizon, under Kaplan-Meier censoring weights.
+    A time to event is scored at its first horizon, under censoring weights.
 
     Attributes:
         learners: The candidates, each given as a study's learners are.
@@ -230,7 +230,7 @@ class Stack(_MetaLearner):
     """A super learner: the weighted average of learners with the lowest out-of-fold loss.
 
     The weights are positive and add up to one. They minimise log loss, or squared error. A time to
-    event is scored at its first horizon, under Kaplan-Meier censoring weights.
+    event is scored at its first horizon, under censoring weights.
 
     Attributes:
         learners: The base learners, each given as a study's learners are.

@@ -14,6 +14,19 @@ from scripts import write_saved_fits as script
 from tests.support import ROOT
 
 FIXTURES = sorted(script.FIXTURE_ROOT.glob("*/*.heldout"))
+LOADER = """
+import json, sys
+import heldout
+from scripts import write_saved_fits as script
+results = {}
+rows = script.simulate_rows(100, 3)
+for name in sys.argv[2:]:
+    fit = heldout.load_fit(f"{sys.argv[1]}/{name}.heldout")
+    predictions = script.compute_predictions(fit, rows)
+    heavy = {"torch", "xgboost", "sklearn", "skops", "statsmodels"} & set(sys.modules)
+    results[name] = predictions, sorted(heavy)
+print(json.dumps(results))
+"""
 
 
 def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
