@@ -98,7 +98,7 @@ def pool_estimates(groups: Array, bounds: tuple[float, float]) -> dict[str, obje
         mean_precision = np.mean(scaled_se[is_usable] ** -2)
         is_at_bound = np.isin(estimates, bounds)
         q_bias = np.sum(scaled_se[is_usable] ** 2) / np.sqrt(is_usable.sum() - 1)
-        has_small_groups = is_at_bound.any() or q_bias > _MAX_Q_BIAS
+        has_small_groups = bool(is_at_bound.any() or q_bias > _MAX_Q_BIAS)
         if is_at_bound.any() or len(values) > _MAX_TOTAL_VARIANCE * mean_precision:
             is_usable |= is_at_bound
             # With few events the replicates understate the error, which the limits allow for.

@@ -1,6 +1,7 @@
 """Numbered replicates, each identical in every process and in every run."""
 
 from functools import cached_property
+from typing import cast
 
 import attrs
 import numpy as np
@@ -119,8 +120,8 @@ class Replicates:
             raise PluginError(
                 f"The resampler {self.resampler.label!r} failed: {describe_error(error)}"
             ) from error
-        drawn = self._add_first_phase(drawn, rng)
-        return np.asfortranarray(drawn[offset : offset + len(block)], np.float64)
+        counts = self._add_first_phase(cast(Array, drawn), rng)
+        return np.asfortranarray(counts[offset : offset + len(block)], np.float64)
 
 
 def bind_resampler(
