@@ -42,7 +42,7 @@ class Note:
     learner: str = ""
 
 
-@savable
+@savable("failure")
 @attrs.frozen
 class Failure:
     """A plugin that raised an error or violated its contract.

@@ -1,38 +1,58 @@
 """The classes that a saved fit may hold. Loading constructs no others."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, overload
 
 import attrs
 
 from heldout.errors import PluginError
 
-_SAVABLE_CLASSES: dict[str, type] = {}
+# The classes by every name under which a file may have them, and each class name's stored name.
+_CLASSES: dict[str, type] = {}
+_STORED_NAMES: dict[str, str] = {}
 
 
-def savable[T: type](cls: T) -> T:
+@overload
+def savable[T: type](target: str) -> Callable[[T], T]: ...
+@overload
+def savable[T: type](target: T) -> T: ...
+def savable(target: Any) -> Any:
     """Declare that instances of a class may be part of a saved fit. A class decorator.
 
+    `@savable("my_model")` stores them under that tag, so that the class can be renamed or moved
+    within its package. A bare `@savable` stores the class's name.
+
     The state of an attrs class or named tuple is its fields, unless it defines `get_state` and
-    `from_state`, as any other class must. Subclasses need their own declaration. If the class has a
-    method `check_state`, loading calls it, and it raises `ValueError` for an invalid state. If its
-    `holds_rows` is true, or is a sentence that says why, saving requires `include_fingerprints`.
+    `from_state`, as any other class must. An attrs field is stored under its `alias`. Subclasses
+    need their own declaration. If the class has a method `check_state`, loading calls it, and it
+    raises `ValueError` for an invalid state. If its `holds_rows` is true, or is a sentence that
+    says why, saving requires `include_fingerprints`.
 
     Args:
-        cls: The class. Its module must be imported by the time its plugin's entry point has loaded.
+        target: The tag, or the class. The class's module must be imported by the time its plugin's
+            entry point has loaded.
 
     Returns:
-        `cls`, unchanged.
+        The class, unchanged; for a tag, the decorator.
 
     Raises:
-        PluginError: If `cls` has neither fields nor those two methods.
+        PluginError: If the class has neither fields nor those two methods.
     """
+    return (
+        partial(_declare_class, tag=target) if isinstance(target, str) else _declare_class(target)
+    )
+
+
+def _declare_class(cls: type, tag: str = "") -> type:
     if not (attrs.has(cls) or hasattr(cls, "_fields") or defines_state(cls)):
         raise PluginError(
             f"The savable class {cls.__name__} must be an attrs class or a named tuple, or define "
             "get_state() and from_state(). Write @heldout.savable above @attrs.frozen."
         )
-    _SAVABLE_CLASSES[format_class_name(cls)] = cls
+    name = format_class_name(cls)
+    _STORED_NAMES[name] = f"{get_package_name(name)}:{tag}" if tag else name
+    _CLASSES[name] = _CLASSES[_STORED_NAMES[name]] = cls
     return cls
 
 
@@ -49,21 +69,25 @@ def get_package_name(class_name: str) -> str:
     return class_name.partition(":")[0].partition(".")[0]
 
 
+def get_stored_name(cls: type) -> str:
+    return _STORED_NAMES[format_class_name(cls)]
+
+
 def find_savable_class(name: str) -> type | None:
-    """Return the declared class of that name, which may have moved within its package."""
-    if name in _SAVABLE_CLASSES:
-        return _SAVABLE_CLASSES[name]
+    """Return the class of that tag, or of that name, which may have moved within its package."""
+    if name in _CLASSES:
+        return _CLASSES[name]
     package, qualified_name = get_package_name(name), name.partition(":")[2]
-    matches = [
+    matches = {
         cls
-        for key, cls in _SAVABLE_CLASSES.items()
+        for key, cls in _CLASSES.items()
         if cls.__qualname__ == qualified_name and get_package_name(key) == package
-    ]
-    return matches[0] if len(matches) == 1 else None
+    }
+    return matches.pop() if len(matches) == 1 else None
 
 
 def is_savable(cls: type) -> bool:
-    return format_class_name(cls) in _SAVABLE_CLASSES
+    return format_class_name(cls) in _STORED_NAMES
 
 
 def get_state(value: Any) -> Any:

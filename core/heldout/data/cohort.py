@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SKIPPED_PREFIX = "skipped "
 
 
-@savable
+@savable("schema")
 @attrs.frozen
 class Schema:
     """The encoding of a table, by which another table can be encoded identically."""

@@ -17,7 +17,7 @@ from heldout.state import savable
 from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 
 
-@savable
+@savable("column")
 @attrs.frozen
 class Column:
     """The name and encoding of one predictor.

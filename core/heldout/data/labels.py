@@ -21,7 +21,7 @@ YES_NO_VALUES = {"yes": 1, "no": 0}
 _NUMBER_REGEX = re.compile(NUMBER_PATTERN)
 
 
-@savable
+@savable("labelled_code")
 class LabelledCode(str):
     """The value label of an SPSS or Stata code. It displays and compares as the label."""
 

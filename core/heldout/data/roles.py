@@ -62,7 +62,7 @@ class RoleKeywords(TypedDict, total=False):
     strata: str | None
 
 
-@savable
+@savable("roles")
 @attrs.frozen(kw_only=True)
 class Roles:
     """The roles of a table's columns.

@@ -10,7 +10,7 @@ from heldout.state import savable
 CLIP_EPSILON = 1e-7
 
 
-@savable
+@savable("bernoulli")
 @attrs.frozen(eq=False)
 class Bernoulli(Distribution):
     """The distribution of a binary outcome.

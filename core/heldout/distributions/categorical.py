@@ -13,7 +13,7 @@ from heldout.distributions.predictive import Distribution, declare_shared, to_fl
 from heldout.state import savable
 
 
-@savable
+@savable("categorical")
 @attrs.frozen(eq=False)
 class Categorical(Distribution):
     """A probability for each class. An outcome value is a class's index in `labels`.

@@ -37,7 +37,7 @@ class IncidenceFunction(abc.ABC):
         """
 
 
-@savable
+@savable("incidence")
 @attrs.frozen(eq=False)
 class Incidence(Distribution):
     """A cumulative incidence curve for each row, evaluated on demand by `cdf`.
@@ -135,7 +135,7 @@ def has_curve(prediction: Distribution, horizon: float) -> bool:
     return not np.isnan(prediction.take(slice(1)).cdf(np.nextafter(horizon, 0))).any()
 
 
-@savable
+@savable("horizon_table")
 @attrs.frozen
 class _HorizonTable(IncidenceFunction):
     """Looks up the risk in the inputs, which have one column for each horizon."""

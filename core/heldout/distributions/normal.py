@@ -29,7 +29,7 @@ class _Symmetric(Continuous):
         return super().problem() or ("`sigma` is not positive" if (self.sigma <= 0).any() else None)
 
 
-@savable
+@savable("normal")
 @attrs.frozen(eq=False)
 class Normal(_Symmetric):
     """The normal distribution.

@@ -44,7 +44,7 @@ class FixedRule(Learner):
         return sample.x.names
 
     def fit(self, sample: Sample, seed: int) -> Model:
-        return _RuleModel(self._create_model(sample))
+        return RuleModel(self._create_model(sample))
 
     def _create_model(self, sample: Sample) -> Model:
         rule = self.source
@@ -88,9 +88,9 @@ class _FunctionModel(Model):
         return predicted if isinstance(predicted, Predictive) else np.asarray(predicted, np.float64)
 
 
-@savable
+@savable("rule_model")
 @attrs.frozen(eq=False)
-class _RuleModel(Model):
+class RuleModel(Model):
     model: Model
 
     def predict(self, x: Features) -> Predictive | Array:

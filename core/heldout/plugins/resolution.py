@@ -36,7 +36,7 @@ type _Outcome = OutcomeType | OutcomeKind
 type Spec = Any
 
 
-@savable
+@savable("labelled_plugin")
 @attrs.frozen
 class LabelledPlugin[T: Plugin]:
     """A plugin instance and its label in result tables."""

@@ -9,7 +9,7 @@ from heldout.arrays import Array
 from heldout.state import savable
 
 
-@savable
+@savable("scaling")
 @attrs.frozen(eq=False)
 class Scaling:
     """Standardization by a weighted mean and standard deviation.

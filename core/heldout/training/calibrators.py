@@ -32,7 +32,7 @@ class Calibrator(abc.ABC):
         return ""
 
 
-@savable
+@savable("identity_calibrator")
 @attrs.frozen
 class IdentityCalibrator(Calibrator):
     """For a level that the model was trained on, and that the calibration rows lack."""
@@ -41,7 +41,7 @@ class IdentityCalibrator(Calibrator):
         return prediction
 
 
-@savable
+@savable("calibration_map")
 @attrs.frozen(eq=False)
 class CalibrationMap:
     """For each uncertainty setting, a calibrator for each level of `by`, or a single one."""

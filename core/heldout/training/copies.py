@@ -60,9 +60,13 @@ def _identify_copies(cohort: Cohort, extra_values: Sequence[Array]) -> Hashes | 
     if extra_values:
         rows = hash_rows(extra_values, start=rows)
     distinct_count = len(pd.unique(rows)) if extra_values else count_distinct_rows(cohort)
-    if distinct_count == len(rows) or _has_unique_column(cohort):
+    if distinct_count == len(rows):
         return None
     min_count = max(_MIN_DISTINCT_COUNT, _MIN_DISTINCT_PROPORTION * len(rows))
+    if _has_unique_column(cohort):  # an identifier, or a row number that copies were given later
+        is_copied = cohort.roles.id is None and distinct_count >= min_count
+        values = (*list_values(cohort), *extra_values)
+        return rows if is_copied and _repeats_measurements(rows, values) else None
     columns = [column for _, column in hash_other_columns(cohort)]
     for column in columns:
         if _is_repeated_identifier(column, rows, min_count):
@@ -84,7 +88,7 @@ def _identify_copies(cohort: Cohort, extra_values: Sequence[Array]) -> Hashes | 
 
 
 def _has_unique_column(cohort: Cohort) -> bool:
-    """Return whether a column differs in every row, which proves that no row is a copy."""
+    """Return whether a column differs in every row, as an identifier does."""
 
     def is_unique(series: pd.Series[Any], rows: Index) -> bool:
         cells = series.iloc[rows]
@@ -94,6 +98,21 @@ def _has_unique_column(cohort: Cohort) -> bool:
         is_unique(series, cohort.rows[:_SCREENED_ROW_COUNT]) and is_unique(series, cohort.rows)
         for _, series in cohort.frame.items()
     )
+
+
+def _repeats_measurements(rows: Hashes, columns: Sequence[Array]) -> bool:
+    """Return whether every row is repeated alike, or most ties in a column are of whole rows."""
+    _, first, counts = np.unique(rows, return_index=True, return_counts=True)
+    if np.gcd.reduce(counts) > 1:
+        return True
+    for index, column in enumerate(columns):
+        is_shared = pd.Series(column[first]).duplicated(keep=False).to_numpy()
+        if ((counts > 1) & ~is_shared).sum() >= max(_MIN_DISTINCT_COUNT, is_shared.sum()):
+            # By chance, rows that tie in this column would rarely agree in all the others.
+            others = hash_rows([values for j, values in enumerate(columns) if j != index])
+            if np.sum((np.unique(others, return_counts=True)[1] / len(rows)) ** 2) < 0.2:
+                return True
+    return False
 
 
 def _is_repeated_identifier(column: Hashes, rows: Hashes, min_count: float) -> bool:

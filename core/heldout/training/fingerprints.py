@@ -16,7 +16,7 @@ from heldout.training.hashing import (
     hash_ids,
     list_values,
 )
-from heldout.training.linkage import OtherColumns, PersonProfiles
+from heldout.training.linkage import OtherColumns
 
 # A smaller proportion of equal rows is natural in a large table, and is no sign of reuse.
 MAX_DUPLICATE_PROPORTION = 0.01
@@ -46,7 +46,7 @@ class Overlap:
     is_duplicate: Mask | None = None
 
 
-@savable
+@savable("fingerprints")
 @attrs.frozen(eq=False)
 class Fingerprints:
     """Hashes of the rows that a model has used.
@@ -54,13 +54,11 @@ class Fingerprints:
     Attributes:
         rows: A hash of each row's outcome and predictors.
         ids: A hash of each row's `id`, if there is one.
-        profiles: Unused. Only earlier saved fits have it.
         other_columns: If rows share their values, what the table's other columns add.
     """
 
     rows: Hashes
     ids: Hashes | None = None
-    profiles: PersonProfiles | None = None
     other_columns: OtherColumns | None = None
 
     @classmethod

@@ -24,7 +24,7 @@ from heldout.training.trained import Uncertainty, check_uncertainty
 lazy from heldout.training.saving.fits import save_fit
 
 
-@savable
+@savable("fit")
 @attrs.frozen(eq=False, repr=False)
 class Fit:
     """A fitted learner, as `fit` and `calibrate` return it.
@@ -126,7 +126,7 @@ class Fit:
         Args:
             path: The file, conventionally named "*.heldout". An earlier saved fit is replaced.
             include_fingerprints: Also store a hash of each training row, so that the loaded fit
-                refuses any part of the training table, and not only the whole. Such a file can
+                refuses any part of the training table, and not only a large one. Such a file can
                 confirm that a person was in the table. A model that holds rows requires it.
 
         Raises:

@@ -47,7 +47,7 @@ def fit_imputer(sample: Sample, seed: int) -> Imputer:
     return TransformerImputer.fit(sample, sample.imputer, seed)
 
 
-@savable
+@savable("median_imputer")
 @attrs.frozen(eq=False)
 class MedianImputer(Imputer):
     """Fills a number with its median, and a factor with its most frequent level.
@@ -76,7 +76,7 @@ class MedianImputer(Imputer):
         return Features((*x.columns, *indicators), values)
 
 
-@savable
+@savable("transformer_imputer")
 @attrs.frozen(eq=False)
 class TransformerImputer(Imputer):
     """A scikit-learn transformer. It gets each factor as indicators, unless it selects columns.
@@ -180,7 +180,7 @@ class TransformerImputer(Imputer):
         return pd.DataFrame(values, columns=names[: values.shape[1]]).infer_objects()
 
 
-@savable
+@savable("regression_chain")
 @attrs.frozen(eq=False)
 class RegressionChain:
     """Regressions of each predictor on the others, which are applied in turn.

@@ -21,7 +21,7 @@ _MAX_CELLS_PER_BATCH = 2**22
 type _Predict = Callable[[Features], Predictive]
 
 
-@savable
+@savable("training_levels")
 @attrs.frozen(eq=False)
 class TrainingLevels:
     """The factor levels of the training rows.

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import scipy
 
-from heldout.arrays import Array, Mask
+from heldout.arrays import Mask
 from heldout.data.cohort import Cohort
 from heldout.state import savable
 from heldout.training.hashing import Hashes, combine_hashes, hash_other_columns
@@ -18,7 +18,7 @@ _MAX_LINKED_COLUMNS = 6
 _LAGS = (-2, -1, 1, 2)
 
 
-@savable
+@savable("other_columns")
 @attrs.frozen(eq=False)
 class OtherColumns:
     """A hash of each row together with a column that has no role, the most distinctive first."""
@@ -48,15 +48,6 @@ class OtherColumns:
                 if _exceeds_chance(int(is_linked.sum()), expected):
                     masks.append(is_linked)
         return max(masks, key=np.count_nonzero)
-
-
-@savable
-@attrs.frozen(eq=False)
-class PersonProfiles:
-    """Unused. It is declared so that earlier saved fits, which hold it, can be decoded."""
-
-    edges: tuple[Array, ...]
-    hashes: Hashes
 
 
 def _count_cross_pairs(first: Hashes, second: Hashes) -> int:

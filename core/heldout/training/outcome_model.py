@@ -30,7 +30,7 @@ from heldout.training.training_range import TrainingRange
 _AVERAGE_LEVEL = "(average)"
 
 
-@savable
+@savable("outcome_model")
 @attrs.frozen(eq=False)
 class OutcomeModel:
     """The model of one outcome. It holds none of the training rows.

@@ -11,7 +11,7 @@ from heldout.arrays import Mask
 from heldout.data.cohort import Cohort, FlowStage
 from heldout.errors import ReuseError, format_count
 from heldout.messages import Note
-from heldout.plugins.fixed_rules import _RuleModel
+from heldout.plugins.fixed_rules import RuleModel
 from heldout.state import savable
 from heldout.training.fingerprints import Fingerprints, Overlap
 from heldout.training.hashing import sort_hashes
@@ -32,7 +32,7 @@ class ReuseCheck(NamedTuple):
     is_reused: bool
 
 
-@savable
+@savable("reuse_guard")
 @attrs.frozen(eq=False)
 class ReuseGuard:
     """What recognises the rows that were used for one `purpose`.
@@ -52,7 +52,7 @@ class ReuseGuard:
     def from_cohort(cls, cohort: Cohort, purpose: Purpose) -> ReuseGuard:
         return cls(Fingerprints.from_cohort(cohort), _compute_digests(cohort), purpose)
 
-    def reduce_to_digests(self, include_sketch: bool = True) -> ReuseGuard:
+    def anonymize(self, include_sketch: bool = True) -> ReuseGuard:
         """Return a guard that can confirm no single row.
 
         Args:
@@ -137,7 +137,7 @@ def select_guards(fitted: OutcomeModel) -> list[ReuseGuard]:
     model: object = fitted.model
     while isinstance(model, Trained):
         model = model.model
-    is_fixed = fitted.learner.plugin.is_fixed or isinstance(model, _RuleModel)
+    is_fixed = fitted.learner.plugin.is_fixed or isinstance(model, RuleModel)
     return [guard for guard in fitted.guards if not (is_fixed and guard.purpose == "fit")]
 
 

@@ -36,7 +36,7 @@ _SIGNIFICANCE_LEVEL = 1e-6
 _DETECTION_MULTIPLE = 8
 
 
-@savable
+@savable("noisy_bloom_filter")
 @attrs.frozen(eq=False)
 class NoisyBloomFilter:
     """A Bloom filter with one hash function, each of whose bits was flipped at random.
@@ -83,7 +83,7 @@ class NoisyBloomFilter:
         return float(np.bitwise_count(self.packed_bits).mean() / 8)
 
 
-@savable
+@savable("sketch")
 @attrs.frozen(eq=False)
 class Sketch:
     """Noisy filters of the people that a model has used.

@@ -31,7 +31,7 @@ UNCERTAINTY_SETTINGS: tuple[Uncertainty, ...] = ("total", "conditional")
 _DEVELOPER_WARNINGS = DeprecationWarning, FutureWarning, PendingDeprecationWarning, ResourceWarning
 
 
-@savable
+@savable("trained")
 @attrs.frozen(eq=False)
 class Trained(Model):
     """A learner's model, wrapped so that its predictions are validated.

@@ -10,7 +10,7 @@ from heldout.data.features import Features
 from heldout.state import savable
 
 
-@savable
+@savable("training_range")
 @attrs.frozen(eq=False)
 class TrainingRange:
     """The minimum and maximum of each numeric predictor. A factor's are infinite."""

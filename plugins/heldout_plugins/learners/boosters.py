@@ -18,7 +18,7 @@ type Booster = xgboost.Booster
 _BATCH_ROWS = 2**13  # for cache locality
 
 
-@heldout.savable
+@heldout.savable("boosted_trees")
 @attrs.frozen(eq=False)
 class BoostedTrees:
     """Its state has xgboost's JSON model, which later versions of xgboost also read.

@@ -28,7 +28,7 @@ type _Matrix = xgboost.DMatrix
 _MIN_CELLS_PER_THREAD = 2**16
 
 
-@heldout.savable
+@heldout.savable("boosted_model")
 @attrs.frozen(eq=False)
 class _BoostedModel(heldout.Model):
     trees: BoostedTrees
@@ -40,7 +40,7 @@ class _BoostedModel(heldout.Model):
         return score if self.outcome is None else self.outcome.invert(score)
 
 
-@heldout.savable
+@heldout.savable("boosted_class_model")
 @attrs.frozen(eq=False)
 class _BoostedClassModel(heldout.Model):
     trees: BoostedTrees
@@ -53,7 +53,7 @@ class _BoostedClassModel(heldout.Model):
         return np.asarray(p / p.sum(axis=1, keepdims=True))  # xgboost's sums are float32
 
 
-@heldout.savable
+@heldout.savable("boosted_hazard_model")
 @attrs.frozen(eq=False)
 class _BoostedHazardModel(heldout.Model):
     boosters: Sequence[BoostedTrees]  # the log hazard ratio of each cause

@@ -13,7 +13,7 @@ def encode_present_classes(sample: Sample) -> tuple[Mask, Index]:
     return np.isin(np.arange(len(sample.outcome.labels or ())), present), codes
 
 
-@heldout.savable
+@heldout.savable("single_class_model")
 @attrs.frozen(eq=False)
 class SingleClassModel(heldout.Model):
     """Predicts the only class of the training rows."""

@@ -27,7 +27,7 @@ _MIN_INFORMATION = 1e-13
 _MIN_VARIANCE = 1e-12
 
 
-@heldout.savable
+@heldout.savable("cox_model")
 @attrs.frozen(eq=False)
 class CoxModel(heldout.Model):
     """One Cox model for each cause, the event of interest first.

@@ -27,7 +27,7 @@ def describe_absent_events(sample: Sample) -> list[str]:
     return [] if (sample.y == 1).any() else [note]
 
 
-@heldout.savable
+@heldout.savable("proportional_hazards")
 @attrs.frozen(eq=False)
 class ProportionalHazards(heldout.IncidenceFunction):
     """Curves whose inputs are log hazard ratios, shape (rows, causes).

@@ -91,7 +91,7 @@ class _LinearModel(heldout.Model):
         )
 
 
-@heldout.savable
+@heldout.savable("logistic_model")
 class LogisticModel(_LinearModel):
     """A model of the log odds of the event."""
 
@@ -122,7 +122,7 @@ def _average_risks(log_odds: Array, variance: Array) -> Array:
     return risks.clip(0, 1)
 
 
-@heldout.savable
+@heldout.savable("multinomial_model")
 @attrs.frozen(eq=False)
 class MultinomialModel(_LinearModel):
     """`coefficients` has a row for each present class but the first; `covariance` is row-major."""
@@ -164,7 +164,7 @@ class MultinomialModel(_LinearModel):
         return np.concatenate([self.coefficients + errors, self.coefficients - errors])
 
 
-@heldout.savable
+@heldout.savable("normal_model")
 @attrs.frozen(eq=False)
 class NormalModel(_LinearModel):
     """A model of the mean, with a residual `sd` on `df` degrees of freedom."""

@@ -67,7 +67,7 @@ class _MetaLearner(Learner):
             ) from error
 
 
-@heldout.savable
+@heldout.savable("selected_model")
 @attrs.frozen(eq=False)
 class _SelectedModel(heldout.Model):
     model: heldout.Model
@@ -205,7 +205,7 @@ class _StackedIncidence(heldout.IncidenceFunction):
         return np.unique(np.concatenate([function.list_times() for function in self.functions]))
 
 
-@heldout.savable
+@heldout.savable("stacked_model")
 @attrs.frozen(eq=False)
 class _StackedModel(heldout.Model):
     models: Sequence[heldout.Trained]

@@ -12,7 +12,7 @@ from heldout_plugins.learners.output_link import OutputLink
 lazy from heldout_plugins.learners.network_training import NetworkTrainer
 
 
-@heldout.savable
+@heldout.savable("network")
 @attrs.frozen(eq=False)
 class _Network(heldout.Model):
     """It predicts with numpy alone. The last column of each layer is its bias."""

@@ -11,7 +11,7 @@ from heldout import Array, Categorical, Sample, Scaling
 from heldout_plugins.learners.outcome_scaling import invert_link, scale_outcome
 
 
-@heldout.savable
+@heldout.savable("output_link")
 @attrs.frozen(eq=False)
 class OutputLink:
     """A logistic link unless one of the attributes is set.

@@ -18,7 +18,7 @@ _MAX_LOG_MEAN = 30.0
 _MAX_EXTRAPOLATION = 1e6
 
 
-@heldout.savable
+@heldout.savable("poisson_model")
 @attrs.frozen(eq=False)
 class PoissonModel(heldout.Model):
     """A model of the log mean, on the orthonormal basis of `terms`.

@@ -13,7 +13,7 @@ from heldout import Array, Categorical, Features, Sample, Scaling
 from heldout_plugins.learners.output_link import OutputLink
 
 
-@heldout.savable
+@heldout.savable("feature_map")
 @attrs.frozen(eq=False)
 class _FeatureMap:
     scaling: Scaling
@@ -28,7 +28,7 @@ class _FeatureMap:
         return features
 
 
-@heldout.savable
+@heldout.savable("rff_model")
 @attrs.frozen(eq=False)
 class _RffModel(heldout.Model):
     features: _FeatureMap

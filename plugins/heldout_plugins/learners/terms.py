@@ -19,7 +19,7 @@ _ALIASING_TOLERANCE = 1e-12
 _COLLINEARITY_TOLERANCE = 1e-2
 
 
-@heldout.savable
+@heldout.savable("terms")
 @attrs.frozen(eq=False)
 class Terms:
     """Maps predictors to a centred design, and that to orthonormal columns that span the model.

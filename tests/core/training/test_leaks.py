@@ -162,3 +162,11 @@ def test_fit_is_a_learner_with_its_guard(wrap):
             run_study(data, test, learners=[wrap(fit)])
     with pytest.raises(heldout.SettingsError, match="needs 'site' among"):
         run_study(fresh, learners=[wrap(fit)], predictors="age")
+
+
+@pytest.mark.parametrize("copied_count", [60, 400])
+def test_renumbered_copies_are_grouped(copied_count):
+    data = simulate_cohort()
+    table = pd.concat([data, data[:copied_count]]).assign(number=range(400 + copied_count))
+    notes = run_study(table).notes["note"]
+    assert notes.str.startswith(f"{copied_count} rows repeat another row").any()

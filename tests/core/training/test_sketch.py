@@ -40,7 +40,7 @@ def test_default_file_refuses_bulk_overlap(tmp_path):
 )
 def test_fresh_rows_of_coarse_tables_are_accepted(predictors):
     training = make_cohort(NHANES[::2], outcome="cvd_indicator", predictors=predictors)
-    guard, fresh = ReuseGuard.from_cohort(training, "fit").reduce_to_digests(), NHANES[1::2]
+    guard, fresh = ReuseGuard.from_cohort(training, "fit").anonymize(), NHANES[1::2]
     for rows in (fresh, fresh[:60], fresh[fresh.cvd_indicator == 0], fresh[fresh.age_yr > 70]):
         assert not guard.check(training.schema.read_cohort(rows, training.roles), "", "").is_reused
 
@@ -57,8 +57,8 @@ def test_noise_is_new_for_each_fit_and_shared_by_its_files():
     cohort = make_cohort(simulate_cohort())
     guard, refitted = (ReuseGuard.from_cohort(cohort, "fit") for _ in range(2))
     first, second, resaved, other = (
-        g.reduce_to_digests().sketch.rows.packed_bits.tobytes()
-        for g in (guard, guard, guard.reduce_to_digests(), refitted)
+        g.anonymize().sketch.rows.packed_bits.tobytes()
+        for g in (guard, guard, guard.anonymize(), refitted)
     )
     assert first == second == resaved != other
 
@@ -66,12 +66,12 @@ def test_noise_is_new_for_each_fit_and_shared_by_its_files():
 def test_repeated_visits_add_no_evidence_of_a_person():
     cohort = make_cohort(simulate_cohort(4000).assign(person=np.arange(4000) // 200), id="person")
     guard = ReuseGuard.from_cohort(cohort, "fit")
-    assert guard.reduce_to_digests().sketch.rows.get_bits(guard.fingerprints.rows).mean() < 0.4
+    assert guard.anonymize().sketch.rows.get_bits(guard.fingerprints.rows).mean() < 0.4
 
 
 def test_guard_without_a_sketch_refuses_only_the_whole_table():
     cohort = make_cohort(simulate_cohort())
-    guard = ReuseGuard.from_cohort(cohort, "fit").reduce_to_digests(include_sketch=False)
+    guard = ReuseGuard.from_cohort(cohort, "fit").anonymize(include_sketch=False)
     assert guard.check(cohort, "data", "", allow=True).is_reused
     part = make_cohort(simulate_cohort()[1:])
     assert "cannot be checked" in guard.check(part, "data", "").note.text

@@ -17,7 +17,7 @@ from heldout.training.calibrators import Calibrator
 _MIN_BLOCK_ROWS = 5
 
 
-@savable
+@savable("logistic_calibrator")
 @attrs.frozen
 class LogisticCalibrator(Calibrator):
     """A line on the log odds. Its coefficients are NaN if they could not be estimated."""
@@ -37,7 +37,7 @@ class LogisticCalibrator(Calibrator):
         return Bernoulli(scipy.special.expit(self.intercept + self.slope * log_odds))
 
 
-@savable
+@savable("isotonic_calibrator")
 @attrs.frozen(eq=False)
 class IsotonicCalibrator(Calibrator):
     """A non-decreasing map, interpolated between the centres of the isotonic fit's steps."""

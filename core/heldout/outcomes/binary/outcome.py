@@ -25,7 +25,7 @@ from heldout.state import savable
 from heldout.training.calibrators import Calibrator
 
 
-@savable
+@savable("binary_outcome")
 @attrs.frozen
 class BinaryOutcome(OutcomeType):
     """`labels` holds what counts as 0, then the event."""

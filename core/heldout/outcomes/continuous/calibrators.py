@@ -23,7 +23,7 @@ _SCALE_PRIOR_ROWS, _MIN_SCALE_PRIOR_ROWS = 20, 3
 _SHAPE_PRIOR_SD = 0.1
 
 
-@savable
+@savable("shash_calibrator")
 @attrs.frozen
 class ShashCalibrator(Calibrator):
     """The SHASH distribution that the z-scores follow."""

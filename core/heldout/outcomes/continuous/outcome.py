@@ -42,7 +42,7 @@ class _RandomizedView(View):
         return super().pair(sample, randomize_jitter(prediction), repeat, threshold)
 
 
-@savable
+@savable("continuous_outcome")
 @attrs.frozen
 class ContinuousOutcome(OutcomeType):
     """Its point prediction is the predictive median. Squared errors are those of the mean."""

@@ -19,7 +19,7 @@ from heldout.training.calibrators import Calibrator
 _MIN_SLOPE_INFORMATION = 1e-7
 
 
-@savable
+@savable("softmax_calibrator")
 @attrs.frozen(eq=False)
 class SoftmaxCalibrator(Calibrator):
     """softmax(intercepts + slope * log p). `slope` is NaN if it could not be estimated."""
@@ -62,7 +62,7 @@ class SoftmaxCalibrator(Calibrator):
         return attrs.evolve(categorical, p=scipy.special.softmax(logits, axis=1))
 
 
-@savable
+@savable("classwise_isotonic_calibrator")
 @attrs.frozen(eq=False)
 class ClasswiseIsotonicCalibrator(Calibrator):
     """An isotonic map of each class's probability, after which each row is rescaled to sum to 1."""

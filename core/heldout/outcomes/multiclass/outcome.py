@@ -40,7 +40,7 @@ _DEFAULT_CLASS_METRICS = ("sensitivity", "specificity")
 _UNSUPPORTED_METRICS = ("net_benefit", "standardized_net_benefit")
 
 
-@savable
+@savable("multiclass_outcome")
 @attrs.frozen
 class MulticlassOutcome(OutcomeType):
     """`labels` holds the classes, sorted unless the column is ordered. `y` indexes into it."""

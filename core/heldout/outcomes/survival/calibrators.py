@@ -18,7 +18,7 @@ from heldout.stats.weights import Weights
 from heldout.training.calibrators import Calibrator
 
 
-@savable
+@savable("curve_calibrator")
 @attrs.frozen(eq=False)
 class CurveCalibrator(Calibrator):
     """One non-decreasing map of the risk at every time, so that a curve stays non-decreasing."""

@@ -50,7 +50,7 @@ _NON_DEFAULT_METRICS = {
 }
 
 
-@savable
+@savable("survival_outcome")
 @attrs.frozen(kw_only=True)
 class SurvivalOutcome(OutcomeType):
     """A status column, encoded as 0 for censored, 1 for the event and 2 for a competing event.

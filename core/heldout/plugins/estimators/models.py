@@ -23,7 +23,7 @@ from heldout.state import savable
 _MAX_CELLS_PER_BATCH = 2**21
 
 
-@savable
+@savable("fitted_estimator")
 @attrs.frozen(eq=False)
 class FittedEstimator:
     """A fitted estimator and the form of its input.
@@ -57,7 +57,7 @@ def get_best_estimator(search: Any) -> Any:
     return search.best_estimator_ if hasattr(search, "best_estimator_") else search.estimator_
 
 
-@savable
+@savable("estimator_model")
 @attrs.frozen(eq=False)
 class EstimatorModel(Model):
     """A model whose predictions are an estimator's `predict`."""
@@ -68,7 +68,7 @@ class EstimatorModel(Model):
         return np.asarray(self.fitted.call_method("predict", x), np.float64).reshape(len(x))
 
 
-@savable
+@savable("classifier_model")
 @attrs.frozen(eq=False)
 class ClassifierModel(EstimatorModel):
     """A model of class probabilities. `classes` is the class index of each output column."""

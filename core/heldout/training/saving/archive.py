@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from heldout.errors import DataError
 from heldout.output_files import check_replaceable, replace_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_NAME = "heldout fit"
 _SIGNATURE = re.compile(rb'PK.{28}header\.json\{\s*"format": "heldout fit"', re.DOTALL)
 _HEADER, _STATE, _ARRAYS = "header.json", "state.json", "arrays.bin"

@@ -13,9 +13,11 @@ import numpy as np
 
 from heldout.errors import SettingsError
 from heldout.plugins.estimators.components import is_estimator
-from heldout.state import format_class_name, get_state, is_savable
+from heldout.state import format_class_name, get_state, get_stored_name, is_savable
 lazy from heldout.training.saving import estimators
 
+# A migration gives this name to a field that no longer exists, whose arrays must still be read.
+DISCARDED_FIELD = "(discarded)"
 _DTYPE_PATTERN = re.compile(r"\|[biu]1|<[iuf][248]")
 
 
@@ -64,7 +66,7 @@ class Encoder:
         )
 
     def _encode_instance(self, value: Any) -> Any:
-        self.class_names.add(name := format_class_name(type(value)))
+        self.class_names.add(name := get_stored_name(type(value)))
         state = get_state(value)
         if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
             raise SettingsError(f"get_state() of {name} must return a mapping with string keys.")
@@ -125,6 +127,7 @@ class Decoder:
 
     def _decode_instance(self, cls: Any, data: dict[str, Any]) -> Any:
         state = {key: self.decode(item) for key, item in data.items()}
+        state.pop(DISCARDED_FIELD, None)
         value = cls.from_state(state) if hasattr(cls, "from_state") else cls(**state)
         if hasattr(value, "check_state"):
             value.check_state()

@@ -21,12 +21,13 @@ from heldout.state import find_savable_class, get_package_name, savable
 from heldout.training.disclosure import list_disclosures
 from heldout.training.fit import Fit
 from heldout.training.outcome_model import OutcomeModel
-from heldout.training.saving.archive import Archive, read_archive, write_archive
+from heldout.training.saving.archive import FORMAT_VERSION, Archive, read_archive, write_archive
 from heldout.training.saving.codec import Decoder, Encoder
+from heldout.training.saving.migrations import parse_state
 from heldout.training.saving.probes import Probe
 
 
-@savable
+@savable("saved_learner")
 @attrs.frozen
 class SavedLearner(Learner):
     """The learner of a loaded fit. Its options are not saved, since they may name code to run."""
@@ -49,10 +50,14 @@ def save_fit(fit: Fit, path: str | os.PathLike[str], include_fingerprints: bool)
     subject = f"The fit of {next(iter(fit.fitted.values())).learner.label!r}"
     encoder = Encoder()
     try:
-        models = {k: _prepare_model(v, include_fingerprints) for k, v in fit.fitted.items()}
+        models = {
+            name: _prepare_model(fitted, include_fingerprints, include_sketch=index == 0)
+            for index, (name, fitted) in enumerate(fit.fitted.items())
+        }
         probes = {name: Probe.from_model(fitted) for name, fitted in models.items()}
         data = encoder.encode([attrs.evolve(fit, fitted=models), probes])
         header = {
+            "format_version": FORMAT_VERSION,
             "heldout_version": importlib_metadata.version("heldout"),
             "distributions": _list_distributions(encoder.class_names),
         }
@@ -113,7 +118,9 @@ def _check_shareable(fitted: OutcomeModel) -> None:
         )
 
 
-def _prepare_model(fitted: OutcomeModel, include_fingerprints: bool) -> OutcomeModel:
+def _prepare_model(
+    fitted: OutcomeModel, include_fingerprints: bool, include_sketch: bool
+) -> OutcomeModel:
     if not include_fingerprints:
         _check_shareable(fitted)
     roles, guards = fitted.roles, fitted.guards
@@ -124,7 +131,9 @@ def _prepare_model(fitted: OutcomeModel, include_fingerprints: bool) -> OutcomeM
         fitted,
         learner=attrs.evolve(fitted.learner, plugin=SavedLearner()),
         roles=roles,
-        guards=guards if include_fingerprints else tuple(g.reduce_to_digests() for g in guards),
+        guards=guards
+        if include_fingerprints
+        else tuple(g.anonymize(include_sketch) for g in guards),
     )
 
 
@@ -133,7 +142,7 @@ def _create_decoder(archive: Archive) -> Decoder:
 
 
 def _restore_fit(archive: Archive, decoder: Decoder) -> Fit:
-    fit, probes = decoder.decode(json.loads(archive.state))
+    fit, probes = decoder.decode(parse_state(archive.state, archive.header["format_version"]))
     if not isinstance(fit, Fit) or not fit.fitted:
         raise ValueError("it holds no fit")
     for name, fitted in fit.fitted.items():

@@ -18,7 +18,7 @@ _ROW_COUNT = 8
 _TOLERANCE = 1e-4
 
 
-@savable
+@savable("probe")
 @attrs.frozen(eq=False)
 class Probe:
     """Encoded predictors drawn from the training ranges, and summaries of their predictions."""

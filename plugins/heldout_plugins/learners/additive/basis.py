@@ -13,7 +13,7 @@ from heldout.stats import build_curvature_penalty, build_natural_spline
 _LINEAR_DEVIATION_RATIO = 2.0
 
 
-@savable
+@savable("term")
 @attrs.frozen(eq=False)
 class Term:
     """One predictor's centred columns, rotated so that the penalty matrix is the identity.
@@ -36,7 +36,7 @@ class Term:
         return build_natural_spline(values, self.knots) @ self.rotation - self.centre
 
 
-@savable
+@savable("interaction")
 @attrs.frozen(eq=False)
 class Interaction:
     """Each level's penalised deviation from a spline, in that spline's smoothest columns.
@@ -53,7 +53,7 @@ class Interaction:
         return np.hstack([smooth * contrast[:, None] for contrast in blocks[self.factor].T])
 
 
-@savable
+@savable("basis")
 @attrs.frozen(eq=False)
 class Basis:
     """An intercept, additive terms and interactions. Only the mean extrapolates linearly."""

@@ -22,7 +22,7 @@ _DRAW_COUNT = 32
 type _Component = heldout.Normal | heldout.Shash
 
 
-@heldout.savable
+@heldout.savable("additive_model")
 @attrs.frozen(eq=False)
 class _AdditiveModel(heldout.Model):
     bases: tuple[Basis, ...]

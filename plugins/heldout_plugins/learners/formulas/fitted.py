@@ -21,7 +21,7 @@ from heldout_plugins.learners.formulas.transforms import MAX_BASIS_SIZE, State
 _MAX_STATE_SIZE = 4 * MAX_BASIS_SIZE
 
 
-@heldout.savable
+@heldout.savable("fitted_formula")
 @attrs.frozen(eq=False)
 class FittedFormula:
     """Builds a formula's design matrix for any rows.

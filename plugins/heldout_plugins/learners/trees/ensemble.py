@@ -21,7 +21,7 @@ _MIN_BATCH_ROWS = 2**14
 MIN_SHAREABLE_LEAF = 5
 
 
-@heldout.savable
+@heldout.savable("router")
 @attrs.frozen(eq=False)
 class Router:
     """Sends rows down trees. Its `columns` arguments have shape (predictors, rows)."""
@@ -51,7 +51,7 @@ class Router:
         return leaves.astype(np.intp)
 
 
-@heldout.savable
+@heldout.savable("tree_ensemble")
 @attrs.frozen(eq=False)
 class TreeEnsemble(heldout.Model):
     """The mean of `trees`, whose leaves hold the outcome scaled to [0, 1].
@@ -93,7 +93,7 @@ class TreeEnsemble(heldout.Model):
         return self.messages
 
 
-@heldout.savable
+@heldout.savable("class_ensemble")
 @attrs.frozen(eq=False)
 class ClassEnsemble(heldout.Model):
     """The mean of `trees`, whose leaves index `proportions`, each of shape (leaves, classes)."""
@@ -120,7 +120,7 @@ class ClassEnsemble(heldout.Model):
         return self.messages
 
 
-@heldout.savable
+@heldout.savable("survival_ensemble")
 @attrs.frozen(eq=False)
 class SurvivalEnsemble(heldout.Model, heldout.IncidenceFunction):
     """The Aalen-Johansen estimate from a row's leaves in `trees`, whose values index `events`.

@@ -13,7 +13,7 @@ type Integers = NDArray[Any]
 LEAF = -1
 
 
-@heldout.savable
+@heldout.savable("tree")
 class Tree(NamedTuple):
     """Nodes, parents first. A node's right child follows its left one.
 
@@ -27,7 +27,7 @@ class Tree(NamedTuple):
     subsets: Integers
 
 
-@heldout.savable
+@heldout.savable("leaf_events")
 class LeafEvents(NamedTuple):
     """The exits in each leaf, at 8 bytes for each. Leaf k has `starts[k] : starts[k + 1]`."""
 
