@@ -84,7 +84,7 @@ class Sample:
     @property
     def design(self) -> SurveyDesign:
         """How the rows were sampled."""
-        return SurveyDesign.from_codes(len(self), self.cluster, self.strata)
+        return SurveyDesign.from_sample(self)
 
     @property
     def independent(self) -> bool:

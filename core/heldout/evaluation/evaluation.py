@@ -271,4 +271,9 @@ class Evaluation:
                 "Some strata have a single cluster among the test rows. Each is measured against "
                 "the overall mean, which makes the intervals wider than they need be."
             )
+        if evaluator.sample.design.cohort_sizes is not None:
+            caveats.append(
+                "The strata fix the outcome, so the rows are taken for a two-phase sample of a "
+                "cohort. Intervals include the variance of that cohort."
+            )
         yield from (Note("scoring", "caveat", text) for text in caveats if text)

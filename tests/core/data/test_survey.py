@@ -63,3 +63,33 @@ def test_a_split_keeps_the_variance_of_the_cohort(splitter):
     settings = {"metrics": "event_rate", "resampler": make_bootstrap(1000), "splitter": splitter}
     result = run_study(data, **settings, **DESIGN)
     assert result.metrics.se.item() == pytest.approx(compute_cohort_se(data), rel=0.07)
+
+
+def test_an_intercept_has_the_variance_of_the_cohort():
+    data = simulate_case_control()
+    fit = heldout.fit("logistic", data.assign(zero=0), outcome="y", predictors="zero", **DESIGN)
+    rate = np.average(data.y, weights=data.weight)
+    expected = compute_cohort_se(data) / (rate * (1 - rate))
+    assert fit.coefficients.se.iloc[0] == pytest.approx(expected, rel=1e-3)
+
+
+def test_effects_have_the_variance_of_the_cohort():
+    """With no effect of any covariate, the mean of the two risks is the event rate."""
+    data = simulate_case_control()
+    data["exposed"] = np.random.default_rng(1).permutation(len(data)) % 2
+    result = run_study(
+        data,
+        predictors=["exposed"],
+        exposure="exposed",
+        estimands=["mean_unexposed", "mean_exposed", "risk_difference"],
+        estimators=["standardization", "aipw"],
+        refit_resampler=make_bootstrap(200),
+        metrics="brier",
+        **DESIGN,
+    )
+    variances = result.effects.pivot(index="estimator", columns="estimand", values="se") ** 2
+    variance = (variances.mean_unexposed + variances.mean_exposed) / 2
+    variance -= variances.risk_difference / 4
+    # The floor on the variance of `aipw` errs on the wide side when the weights depend on y.
+    assert (np.sqrt(variance) / compute_cohort_se(data)).between(0.95, 1.3).all()
+    assert result.notes.note.str.contains("two-phase").any()

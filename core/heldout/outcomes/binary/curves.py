@@ -192,7 +192,6 @@ def _estimate_cell_covariance(
 
     The matrix stays sparse, so the cost does not grow with `cell_count`.
     """
-    corrections = design.corrections
 
     def sum_products(groups: Index | None, factors: Array) -> Array:
         scaled = values * np.sqrt(factors)[design.stratum]
@@ -203,7 +202,8 @@ def _estimate_cell_covariance(
         totals = scipy.sparse.csr_array((scaled, (groups, cells)), (groups.max() + 1, cell_count))
         return np.asarray((totals.T @ totals).toarray())
 
-    return sum_products(design.cluster, 1 + corrections) - sum_products(design.stratum, corrections)
+    uncentred = sum_products(design.cluster, 1 + design.corrections)
+    return uncentred - sum_products(design.stratum, design.centring_factors)
 
 
 def _interpolate_roc(curve: pd.DataFrame, rates: Array) -> Array:
