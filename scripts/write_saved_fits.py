@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import heldout
-from heldout.training.saving.archive import FORMAT_VERSION
+from heldout.fitted.saving.archive import FORMAT_VERSION
 
 FIXTURE_ROOT = Path(__file__).parents[1] / "tests/reference/saved_fits"
 ROLES: dict[str, dict[str, Any]] = {

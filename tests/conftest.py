@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 import heldout
-from heldout.effects import nuisance
-from heldout.plugins import registry
+from heldout.analyses.effects import nuisance
+from heldout.registry import registry
 
 gc.set_threshold(100_000)  # collections of the imported libraries' objects would slow every test
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import heldout.testing
 from heldout.cli import app
-from heldout.plugins import hooks, registry
+from heldout.registry import registry
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -68,7 +68,7 @@ def test_generated_pages_include_every_public_name():
 def collect_public_functions():
     """Return the exported functions and the methods of the plugin contracts, by name."""
     public = GENERATOR["collect_public_names"]()
-    for contract in (*hooks.KINDS.values(), heldout.Model, heldout.MeanLoss):
+    for contract in (*GENERATOR["CONTRACTS"], heldout.Model, heldout.MeanLoss):
         members = GENERATOR["collect_members"](contract)
         public |= {f"{contract.__name__}.{name}": member for name, member in members.items()}
     return {name: value for name, value in public.items() if inspect.isfunction(value)}

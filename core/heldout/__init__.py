@@ -2,15 +2,29 @@
 
 import importlib_metadata
 
-from heldout import datasets, stats
+from heldout import datasets, reporting, stats
+from heldout.adapters.function_adapters import fixed_rule, function_metric, loss_metric
+from heldout.analyses.context import AnalysisContext
+from heldout.analyses.contract import Analysis
+from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.refits import Refit, RefitPlan
+from heldout.analyses.view import ResultView
 from heldout.api.assess import assess, crossfit
 from heldout.api.assessment import Assessment
 from heldout.api.calibrate import calibrate
 from heldout.api.evaluate import evaluate
 from heldout.api.fit import fit
 from heldout.arrays import Array, Index, Mask
+from heldout.contracts.equation import Equation
+from heldout.contracts.estimand import Estimand
+from heldout.contracts.learner import Learner, Model
+from heldout.contracts.metric import MeanLoss, Metric
+from heldout.contracts.outcome_type import OutcomeType
+from heldout.contracts.resampler import Draw, Resampler
+from heldout.contracts.scored import Scored
+from heldout.contracts.splitter import Fold, Splitter
 from heldout.data.features import Column, Features
-from heldout.data.files import File
+from heldout.data.formats.file import File
 from heldout.data.sample import Sample
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.categorical import Categorical
@@ -30,18 +44,11 @@ from heldout.errors import (
     ReuseError,
     SettingsError,
 )
-from heldout.outcomes.base import OutcomeType
-from heldout.plugins.equation import Equation
-from heldout.plugins.estimand import Estimand
-from heldout.plugins.function_adapters import fixed_rule, function_metric, loss_metric
-from heldout.plugins.hooks import hookimpl
-from heldout.plugins.learner import Learner, Model
-from heldout.plugins.metric import MeanLoss, Metric
-from heldout.plugins.registry import register
-from heldout.plugins.resampler import Draw, Resampler
-from heldout.plugins.resolution import resolve
-from heldout.plugins.scored import Scored
-from heldout.plugins.splitter import Fold, Splitter
+from heldout.fitted.fit import Fit, load_fit
+from heldout.registry.hooks import hookimpl
+from heldout.registry.registry import register
+from heldout.registry.resolution import resolve
+from heldout.reporting.section import Plot, Section
 from heldout.results.loading import load
 from heldout.results.report import Report
 from heldout.results.result import Result
@@ -51,14 +58,15 @@ from heldout.stats.scaling import Scaling
 from heldout.stats.weights import Weights
 from heldout.threads import get_thread_count, map_in_threads
 from heldout.training.cross_fitting import out_of_fold
-from heldout.training.fit import Fit
-from heldout.training.saving.fits import load_fit
 from heldout.training.trained import Trained, train
 lazy from heldout.api.estimators import HeldoutClassifier, HeldoutRegressor
 
 __version__ = importlib_metadata.version("heldout")
 
 __all__ = [
+    "Analysis",
+    "AnalysisContext",
+    "AnalysisOutput",
     "Array",
     "Assessment",
     "Bernoulli",
@@ -91,19 +99,24 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "OutcomeType",
+    "Plot",
     "PluginError",
     "PluginWarning",
     "Point",
     "Poisson",
     "Predictive",
+    "Refit",
+    "RefitPlan",
     "Report",
     "Resampler",
     "Result",
     "ResultSet",
+    "ResultView",
     "ReuseError",
     "Sample",
     "Scaling",
     "Scored",
+    "Section",
     "SettingsError",
     "Shash",
     "Splitter",
@@ -126,6 +139,7 @@ __all__ = [
     "map_in_threads",
     "out_of_fold",
     "register",
+    "reporting",
     "resolve",
     "savable",
     "stats",

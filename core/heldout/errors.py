@@ -39,11 +39,11 @@ def format_suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[closest[0]]!r}?" if closest else ""
 
 
-def format_list(items: Iterable[object], most: int = 8) -> str:
-    """Join the items with commas, and truncate the list after `most` of them."""
+def format_list(items: Iterable[object], max_count: int = 8) -> str:
+    """Join the items with commas, and truncate the list after `max_count` of them."""
     texts = list(map(str, items))
-    remainder = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + remainder
+    remainder = f" and {len(texts) - max_count:,} more" if len(texts) > max_count else ""
+    return ", ".join(texts[:max_count]) + remainder
 
 
 def format_count(count: int, noun: str = "row") -> str:

@@ -11,11 +11,11 @@ from heldout.state import savable
 
 type NoteKind = Literal[
     "caveat",
+    "censoring",
     "event",
     "failure",
     "fit",
     "flow",
-    "heterogeneity",
     "missing",
     "reuse",
     "support",

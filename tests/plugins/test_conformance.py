@@ -1,5 +1,5 @@
 import heldout.testing
-from heldout.plugins import registry
+from heldout.registry import registry
 
 OPTIONS = {
     "forest": {"trees": 30},

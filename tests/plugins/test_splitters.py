@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import heldout
 from heldout.data.cells import ColumnValues
-from heldout.training.folds import find_fold_violation
+from heldout.splitting.folds import find_fold_violation
 from heldout_plugins.splitters import Holdout, KFold, LeaveGroupOut, RollingOrigin, Temporal
 from tests.plugins.support import QUICK_SETTINGS
 from tests.support import make_sample, simulate_cohort

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 import heldout
-from heldout.evaluation.conditional import iterate_covariates
+from heldout.analyses.diagnostics.conditional import iterate_covariates
 from tests.support import make_sample
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 import heldout
-from heldout.evaluation.limits import compute_proportion_interval
-from heldout.evaluation.pooling import pool_estimates
+from heldout.analyses.groups.pooling import pool_estimates
+from heldout.scoring.limits import compute_proportion_interval
 from tests.support import make_bootstrap
 
 METRICS = ["auc", "brier", "oe_ratio", "calibration_slope", "sensitivity", "ppv"]

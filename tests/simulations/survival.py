@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from sklearn.metrics import roc_auc_score
 
 import heldout
-from heldout.evaluation.conditional import iterate_covariates
+from heldout.analyses.diagnostics.conditional import iterate_covariates
 from tests.simulations.coverage import COVERAGE_RANGE, GRID, check_coverage
 from tests.simulations.four_tables import simulate_covariates
 from tests.support import make_sample

@@ -5,26 +5,30 @@ from typing import Unpack
 
 import attrs
 
+from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.participants.characteristics import list_samples, list_test_samples
+from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
-from heldout.api.output import ReportBuilder, describe_lost_rows
+from heldout.api.output import describe_lost_rows
+from heldout.api.report_builder import ReportBuilder
 from heldout.data.cohort import adapt_roles
 from heldout.data.roles import RoleKeywords, to_names
 from heldout.data.table import Table
 from heldout.errors import SettingsError
-from heldout.evaluation.evaluation import Evaluation
-from heldout.evaluation.evaluator import Evaluator
 from heldout.execution.context import RunContext
+from heldout.fitted.fit import Fit
+from heldout.fitted.outcome_model import OutcomeModel
+from heldout.guard.copies import group_copies
 from heldout.messages import Failure, Note, report_failures
-from heldout.plugins.resolution import Spec, resolve
+from heldout.registry.descriptions import describe_plugin
+from heldout.registry.resolution import Spec, resolve
 from heldout.results.report import Report
+from heldout.scoring.evaluator import Evaluator, Thresholds
+from heldout.scoring.validation_plan import ValidationPlan
+from heldout.splitting.partition import TestSet
 from heldout.threads import allow_threads
-from heldout.training.copies import group_copies
-from heldout.training.fit import Fit
 from heldout.training.held_out import HeldOut, describe_fit, predict_held_out
-from heldout.training.partition import TestSet
-from heldout.training.reuse import select_guards
 from heldout.training.trained import Uncertainty, check_uncertainty
-from heldout.training.validation_plan import ValidationPlan
 
 # For each use of rows: the argument that accepts them again, and the report's label if it does.
 _REUSE_OPTIONS = {
@@ -38,9 +42,11 @@ def assess(
     data: Table,
     *,
     by: str | Sequence[str] | None = None,
-    uncertainty: Uncertainty = "total",
+    uncertainty: Uncertainty | None = None,
     metrics: Spec | Sequence[Spec] | None = None,
     resampler: Spec | None = None,
+    threshold: Thresholds = None,
+    analyses: Spec | Sequence[Spec] | None = None,
     allow_in_sample: bool = False,
     allow_calibration_reuse: bool = False,
     ids_restart: bool | None = None,
@@ -57,8 +63,11 @@ def assess(
         data: The new rows, with the outcome and the predictors.
         by: Columns whose groups each get a row in `marginal` and in `conditional`.
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
+            By default, `Fit.uncertainty`.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
+        threshold: As in `Assessment`.
+        analyses: As in `Assessment`, for a fit of one outcome.
         allow_in_sample: Accept training rows, or other rows of the same people, and label the
             report.
         allow_calibration_reuse: Accept calibration rows, and label the report.
@@ -84,16 +93,16 @@ def assess(
         >>> heldout.assess(fit, data[3000:], by="gender").marginal["group"].tolist()
         ['F', 'M']
     """
-    check_uncertainty(uncertainty)
     if not isinstance(fit, Fit):
         raise SettingsError(
             f"assess() takes the result of heldout.fit(); got {type(fit).__name__}. For a model "
             "fitted elsewhere, see heldout.fixed_rule() and heldout.evaluate()."
         )
-    context = RunContext.create(seed, n_jobs)
+    context, uncertainty = RunContext.create(seed, n_jobs), fit._select_uncertainty(uncertainty)
     frame = fit._read_table(data, next(iter(fit.fitted)))
     allowed = {"fit": allow_in_sample, "calibrate": allow_calibration_reuse}
-    builder, labels = ReportBuilder(list(fit.failures)), dict[str, None]()
+    builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
+    labels = dict[str, None]()
     for fitted in fit.fitted.values():
         roles, notes = adapt_roles(
             frame, fitted.roles, weights=weights, cluster=cluster, strata=strata
@@ -101,7 +110,7 @@ def assess(
         if ids_restart is not None:
             roles = attrs.evolve(roles, ids_restart=ids_restart)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
-        for guard in select_guards(fitted):
+        for guard in fitted.select_guards():
             option, label = _REUSE_OPTIONS[guard.purpose]
             remedy = (
                 f"Assess on other rows, use crossfit(), or pass {option}=True for a labelled "
@@ -118,14 +127,29 @@ def assess(
             cohort, fitted.baseline, fitted.training_range.find_outside(x)
         )
         evaluator = Evaluator.create(
-            test_set, context, by=to_names(by), metrics=metrics, resampler=resampler
+            test_set,
+            context,
+            by=to_names(by),
+            metrics=metrics,
+            resampler=resampler,
+            threshold=threshold,
         )
         has_uncertainty = fitted.model.with_uncertainty() is not None
         fit_notes = describe_fit(name, fitted.list_notes(uncertainty), uncertainty, has_uncertainty)
         with allow_threads(context.worker_count):
             held_out = HeldOut([fitted.predict_rows(frame, cohort.rows, x, uncertainty)], fit_notes)
         notes += [*copy_notes, *cohort.describe_exclusions(), *describe_lost_rows(cohort)]
-        builder.add(Evaluation(evaluator, {name: held_out}), notes, cohort.compute_digest())
+        settings = attrs.asdict(roles) | {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
+        run = Run(
+            evaluator=evaluator,
+            testing=cohort,
+            flow=cohort.flow,
+            samples=list_test_samples(cohort),
+            labels=[name],
+            output=AnalysisOutput(notes=notes, settings=settings),
+            given_fits={name: fit},
+        )
+        builder.add(run, held_out)
     return builder.build(", ".join(labels))
 
 
@@ -169,7 +193,7 @@ def crossfit(
     check_uncertainty(uncertainty)
     context = RunContext.create(seed, n_jobs)
     jobs, failures = prepare_jobs(learner, data, outcome, roles)
-    builder, success_count = ReportBuilder(failures), 0
+    builder = ReportBuilder(failures, to_names(by), len(to_names(outcome)))
     method = Note(
         "scoring", "caveat", f"Each row is predicted out of fold, in {folds}-fold cross-validation."
     )
@@ -186,11 +210,11 @@ def crossfit(
             metrics=metrics,
             resampler=resampler,
         )
-        held_out = predict_held_out(
+        (held_out,) = predict_held_out(
             [resolved], plan.partition, uncertainty, context, fold_pairs=resampler is not None
-        )
-        if isinstance(failure := held_out[resolved.label], Failure):
-            builder.failures.append(attrs.evolve(failure, stage=f"{failure.stage} of {name}"))
+        ).values()
+        if isinstance(held_out, Failure):
+            builder.failures.append(attrs.evolve(held_out, stage=f"{held_out.stage} of {name}"))
         else:
             notes = [
                 method,
@@ -199,7 +223,23 @@ def crossfit(
                 *cohort.describe_exclusions(),
                 *describe_lost_rows(cohort),
             ]
-            builder.add(Evaluation(evaluator, held_out), notes, cohort.compute_digest())
-            success_count += 1
-    report_failures(builder.failures, fatal=not success_count)
+            settings = attrs.asdict(cohort.roles) | {
+                "learners": [describe_plugin(resolved)],
+                "splitter": describe_plugin(splitter),
+                "uncertainty": uncertainty,
+            }
+            run = Run(
+                evaluator=evaluator,
+                testing=plan.testing,
+                flow=plan.flow,
+                samples=list_samples(cohort, plan),
+                labels=[resolved.label],
+                output=AnalysisOutput(notes=notes, settings=settings),
+            )
+            builder.add(run, held_out)
+    report_failures(builder.failures, fatal=not builder.parts)
     return builder.build()
+
+
+def _describe_fit(fitted: OutcomeModel) -> dict[str, object]:
+    return {"learner": fitted.learner.label, "calibrated": bool(fitted.calibrations)}

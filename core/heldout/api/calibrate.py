@@ -9,23 +9,25 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Index
+from heldout.contracts.calibrator import IdentityCalibrator
+from heldout.contracts.outcome_type import get_outcome_type
+from heldout.contracts.scored import Scored
 from heldout.data.cohort import Cohort, adapt_roles
 from heldout.data.features import Column, read_column
-from heldout.data.labels import Label
 from heldout.data.sample import Sample
 from heldout.data.table import ColumnNames, Table, get_column
 from heldout.errors import DataError, SettingsError
 from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
-from heldout.plugins.scored import Scored
-from heldout.training.calibrators import CalibrationMap, IdentityCalibrator, describe_groups
-from heldout.training.copies import group_copies
+from heldout.fitted.calibration_map import CalibrationMap, describe_groups
+from heldout.fitted.fit import Fit
+from heldout.fitted.outcome_model import OutcomeModel
+from heldout.guard.copies import group_copies
+from heldout.guard.reuse import ReuseGuard
+from heldout.labels import Label
+from heldout.splitting.folds import make_inner_folds
+from heldout.splitting.partition import Partition
 from heldout.training.cross_fitting import FoldJob, Outputs, cross_fit, train_distribution
-from heldout.training.fit import Fit
-from heldout.training.folds import make_inner_folds
-from heldout.training.outcome_model import OutcomeModel
-from heldout.training.partition import Partition
-from heldout.training.reuse import ReuseGuard, select_guards
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
@@ -64,7 +66,7 @@ def calibrate(
     """
     frame, calibrated = fit._read_table(data, next(iter(fit.fitted))), {}
     for name, original in fit.fitted.items():
-        outcome = original.schema.outcome
+        outcome = get_outcome_type(original.schema.outcome)
         if method not in outcome.calibration_methods:
             raise SettingsError(
                 f"For the {outcome.kind} outcome {name!r}, `method` must be "
@@ -75,7 +77,7 @@ def calibrate(
         if ids_restart is not None:
             roles = attrs.evolve(roles, ids_restart=ids_restart)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
-        guard = next((g for g in select_guards(fitted) if g.purpose == "fit"), None)
+        guard = next((g for g in fitted.select_guards() if g.purpose == "fit"), None)
         is_training_table = guard is not None and guard.is_same_table(cohort)
         if guard is not None and not is_training_table:
             fitted, cohort = _apply_guard(guard, fitted, cohort)
@@ -190,7 +192,7 @@ def _fit_calibration(
             raise DataError(f"Column {by!r} is missing in every row.")
         grouping = Column(by, tuple(dict.fromkeys(labels)))
         groups = grouping.encode(series)
-    fit_calibrator = cohort.sample.outcome.fit_calibrator
+    fit_calibrator = get_outcome_type(cohort.sample.outcome).fit_calibrator
     calibrators = {
         setting: tuple(
             fit_calibrator(rows.take(np.flatnonzero(groups == code)), method, description)

@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from heldout.arrays import Array
+from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.cohort import Schema, read_features
 from heldout.data.features import Features
 from heldout.data.roles import Roles
@@ -25,12 +26,11 @@ from heldout.distributions.predictive import Predictive
 from heldout.errors import DataError
 from heldout.execution.seeds import check_seed, derive_learner_seed
 from heldout.execution.tasks import limit_threads
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.continuous.outcome import ContinuousOutcome
 from heldout.outcomes.multiclass.outcome import MulticlassOutcome
 from heldout.outcomes.multiclass.views import as_categorical
-from heldout.plugins.resolution import Spec, resolve
+from heldout.registry.resolution import Spec, resolve
 from heldout.training.trained import check_learner, train
 
 
@@ -94,7 +94,7 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
         x = read_features(frame, roles)
         self._check_complete(x)
         sample = _apply_weights(Sample(x, y, outcome, imputer=self.imputer), sample_weight)
-        if outcome.labels is not None and np.ptp(sample.y) == 0:
+        if outcome.is_categorical and np.ptp(sample.y) == 0:
             raise _InputError(
                 "The rows with a positive weight have only 1 class in y; 2 are needed."
             )

@@ -8,24 +8,27 @@ import attrs
 import numpy as np
 import scipy
 
-from heldout.api.output import build_result, create_context, score_learners
+from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.participants.characteristics import (
+    list_test_samples,
+)
+from heldout.analyses.run import Run
+from heldout.api.output import build_result, create_context, create_runner
 from heldout.arrays import Array
+from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import read_cohort, read_features
 from heldout.data.features import Column, Features
-from heldout.data.outcome import read_numbers
 from heldout.data.roles import Horizons, Labels, OutcomeKind, Roles, to_names
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import SettingsError, format_list
-from heldout.evaluation.characteristics import build_characteristics_table, find_excluded_rows
-from heldout.evaluation.evaluation import Evaluation
-from heldout.evaluation.evaluator import Evaluator, Thresholds
-from heldout.evaluation.markers import Marker
+from heldout.guard.copies import group_copies
 from heldout.outcomes import detect_outcome
-from heldout.plugins.resolution import Spec, resolve_matching
+from heldout.registry.resolution import Spec, resolve_matching
 from heldout.results.result import Result
-from heldout.training.copies import group_copies
+from heldout.scoring.evaluator import Evaluator, Thresholds
+from heldout.scoring.markers import Marker
+from heldout.splitting.partition import TestSet
 from heldout.training.held_out import HeldOut
-from heldout.training.partition import TestSet
 
 type Predictions = str | Sequence[str] | Mapping[str, str | Mapping[Any, str]]
 
@@ -42,6 +45,7 @@ def evaluate(
     resampler: Spec | None = "heldout:bootstrap",
     by: str | Sequence[str] | None = None,
     predictors: str | Sequence[str] | None = None,
+    analyses: Spec | Sequence[Spec] | None = None,
     event: Labels | None = None,
     outcome_kind: OutcomeKind | None = None,
     time: str | None = None,
@@ -76,6 +80,7 @@ def evaluate(
         resampler: As in `Assessment`.
         by: As in `Assessment`.
         predictors: Columns along which the reports check the predictions.
+        analyses: As in `Assessment`.
         event: As in `Assessment`.
         outcome_kind: As in `Assessment`.
         time: As in `Assessment`.
@@ -177,18 +182,22 @@ def evaluate(
     )
     if not sources:
         evaluator = _select_ranking_metrics(evaluator, is_named=metrics is not None)
-    evaluation = Evaluation(attrs.evolve(evaluator, markers=ranked), learners)
-    record = score_learners(evaluation)
-    record.notes += notes
-    samples = {"test": (cohort, cohort.rows), "excluded": (cohort, find_excluded_rows(cohort))}
-    record.tables["characteristics"] = build_characteristics_table(samples, to_names(by))
-    record.settings |= attrs.asdict(roles) | {
+    settings = attrs.asdict(roles) | {
         "predictions": {label: list(source.values()) for label, source in sources.items()},
         "markers": marker_names,
         "baseline": baseline,
     }
-    digest = cohort.compute_digest(*(columns[name] for name in names))
-    return build_result(evaluation, record, cohort.flow, {"data": digest})
+    run = Run(
+        evaluator=attrs.evolve(evaluator, markers=ranked),
+        testing=cohort,
+        flow=cohort.flow,
+        samples=list_test_samples(cohort),
+        labels=list(learners),
+        output=AnalysisOutput(notes=notes, settings=settings),
+    )
+    runner = create_runner(run, analyses, to_names(by))
+    run.held_out = learners
+    return build_result(runner, {"data": cohort.compute_digest(*(columns[name] for name in names))})
 
 
 def _add_scores(x: Features, columns: Mapping[str, Array]) -> Features:

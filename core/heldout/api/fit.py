@@ -2,38 +2,27 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import attrs
 
 from heldout.api.output import MAX_LOST_PROPORTION
-from heldout.data.cohort import Cohort, read_cohort, read_features
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.data.cohort import read_cohort, read_features
 from heldout.data.features import Features
 from heldout.data.roles import RoleKeywords, Roles, to_names
-from heldout.data.sample import Sample
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.data.validation import check_training_sample
 from heldout.errors import DataWarning, HeldoutError, SettingsError
 from heldout.execution.context import RunContext
-from heldout.execution.tasks import Task
-from heldout.execution.workers import run_in_processes_if_slow
+from heldout.fitted.fit import Fit
+from heldout.fitted.fitting import TrainingJob, fit_models
+from heldout.fitted.outcome_model import OutcomeModel
 from heldout.messages import Failure, report_failures
 from heldout.outcomes import detect_outcome
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin, Spec, resolve
-from heldout.training.copies import group_copies
-from heldout.training.cross_fitting import train_distribution
-from heldout.training.fit import Fit
-from heldout.training.outcome_model import OutcomeModel
-from heldout.training.trained import Trained, check_learner
-
-
-class TrainingJob(NamedTuple):
-    """A learner, and the rows of one outcome that it is to be fitted to."""
-
-    learner: LabelledPlugin[Learner]
-    cohort: Cohort
+from heldout.registry.resolution import Spec, resolve
+from heldout.training.trained import check_learner
 
 
 def fit(
@@ -81,27 +70,6 @@ def fit(
     return Fit(
         fitted, tuple(failures), has_outcome_list=not isinstance(outcome, str), n_jobs=int(n_jobs)
     )
-
-
-def fit_models(
-    jobs: Mapping[str, TrainingJob], context: RunContext, stage: str = ""
-) -> tuple[dict[str, OutcomeModel], list[Failure]]:
-    """Fit each job to all of its rows. `stage` names the work in a failure."""
-    tasks = [
-        Task(
-            job.learner,
-            stage or f"fitting {name}",
-            partial(_train, job.learner.plugin, group_copies(job.cohort)[0].sample),
-        )
-        for name, job in jobs.items()
-    ]
-    models = run_in_processes_if_slow(tasks, context.learner_seed, context.worker_count, "Fitting")
-    fitted = {
-        name: OutcomeModel.from_training(job.learner, job.cohort, context.seed, model)
-        for (name, job), model in zip(jobs.items(), models, strict=True)
-        if not isinstance(model, Failure)
-    }
-    return fitted, [model for model in models if isinstance(model, Failure)]
 
 
 def prepare_jobs(
@@ -154,7 +122,3 @@ def _warn_of_exclusions(models: Mapping[str, OutcomeModel]) -> None:
         if "missing predictor" in models[name].excluded_counts:
             text += " An `imputer` keeps the rows with a missing predictor."
         warnings.warn(text, DataWarning, stacklevel=3)
-
-
-def _train(learner: Learner, sample: Sample, seed: int) -> Trained:
-    return train_distribution(learner, sample, seed)

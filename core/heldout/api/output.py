@@ -5,27 +5,38 @@ import functools
 import os
 import platform
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import attrs
 import importlib_metadata
 import pandas as pd
 
-from heldout.data.cohort import Cohort, FlowStage
+from heldout.analyses.catalog import collect_builtin_columns
+from heldout.analyses.contract import Analysis
+from heldout.analyses.curves.analysis import Curves
+from heldout.analyses.diagnostics.analysis import REPORT_COLUMNS, build_learner_reports
+from heldout.analyses.groups.analysis import Groups
+from heldout.analyses.models.analysis import Models
+from heldout.analyses.output import complete_tables
+from heldout.analyses.participants.analysis import Participants
+from heldout.analyses.performance.analysis import Performance
+from heldout.analyses.run import Run
+from heldout.analyses.runner import AnalysisRunner
+from heldout.analyses.view import ResultView, Tables
+from heldout.contracts.outcome_type import get_outcome_type
+from heldout.data.cohort import Cohort
 from heldout.errors import format_count
-from heldout.evaluation.diagnostics import Diagnostics
-from heldout.evaluation.evaluation import Evaluation
-from heldout.evaluation.findings import describe_intervals
-from heldout.evaluation.pooling import describe_heterogeneity
-from heldout.evaluation.record import RunRecord
 from heldout.execution.context import RunContext
-from heldout.messages import Failure, Note, report_failures
-from heldout.outcomes.base import OutcomeType
-from heldout.plugins.descriptions import to_json_value
-from heldout.results.report import LazyReports, Report, describe_event
-from heldout.results.result import RESULT_FILE_NAMES, Result
+from heldout.messages import Note, report_failures
+from heldout.registry.descriptions import to_json_value
+from heldout.registry.resolution import Spec, resolve_all
+from heldout.results.deferred import DeferredMapping
+from heldout.results.report import Report
+from heldout.results.result import Result, list_result_files
 from heldout.results.storage.directory import check_writable
-from heldout.training.fit import Fit
+from heldout.results.stored_sections import store_sections
 
 MAX_LOST_PROPORTION = 0.05
 _RECORDED_PACKAGES = (
@@ -40,7 +51,7 @@ def create_context(
     """Validate the run's arguments, including that a result can be saved to `out`."""
     context = RunContext.create(seed, n_jobs, None if out is None else Path(out))
     if out is not None:
-        check_writable(Path(out), RESULT_FILE_NAMES, inputs)
+        check_writable(Path(out), list_result_files(), inputs)
     return context
 
 
@@ -56,94 +67,75 @@ def describe_lost_rows(cohort: Cohort) -> list[Note]:
     return [Note("data", "missing", text)]
 
 
-def score_learners(evaluation: Evaluation) -> RunRecord:
-    """Return the performance tables of a result."""
-    evaluator = evaluation.evaluator
-    record = evaluation.compute_scores(evaluator.metrics)
-    if "pooled" in record.tables:
-        has_classes = evaluator.sample.classes is not None
-        record.notes += describe_heterogeneity(
-            record.tables["pooled"], evaluator.metrics, has_classes
-        )
-    record.merge(evaluation.build_learner_tables())
-    for fit in evaluation.learners.values():
-        if isinstance(fit, Failure):
-            record.failures.insert(0, fit)
-        else:
-            record.notes += [note for note in fit.notes if note.learner]
-    return record
+def create_runner(
+    run: Run,
+    analyses: Spec | Sequence[Spec] | None,
+    by: Sequence[str],
+    final_fit: bool = False,
+    selected: Sequence[Analysis] = (),
+) -> AnalysisRunner:
+    """Validate every run's analyses, those that keywords have `selected`, and the named ones."""
+    outcome = run.evaluator.outcome
+    notes, settings = describe_outcome(run.testing)
+    run.output.notes[:0] = notes
+    run.output.settings |= settings | {"seed": run.evaluator.context.seed}
+    core = [Performance(), Curves(), Groups(), Participants(by), Models(final_fit), *selected]
+    named = resolve_all("analysis", analyses, outcome) if analyses else []
+    return AnalysisRunner.create(run, core, named)
+
+
+def build_view(
+    runner: AnalysisRunner,
+    digests: Mapping[str, str],
+    reports: Mapping[str, Tables] | None = None,
+    label: str = "",
+) -> ResultView:
+    """Run the analyses, and warn of each failure. By default, `reports` are deferred."""
+    run, output, columns = runner.run, runner.run.output, collect_builtin_columns()
+    runner.execute(
+        reserved_names=frozenset([*columns, *REPORT_COLUMNS, *dir(Result), *dir(Report)])
+    )
+    run.evaluator.context.cluster_store.release()
+    if reports is None:
+        compute = partial(build_learner_reports, run.evaluation, output)
+        reports = DeferredMapping(run.evaluation.diagnosed_labels, compute)
+    notes = [(note.learner, note.stage, note.text, note.kind) for note in output.notes]
+    output.tables["notes"] = pd.DataFrame(notes, columns=columns["notes"].split())
+    columns = {
+        k: v for analysis in runner.analyses.values() for k, v in analysis.columns.items()
+    } | columns
+    tables = complete_tables(output.tables, collect_builtin_columns() | columns)
+    provenance = describe_provenance(digests)
+    outcome, study = run.evaluator.outcome, to_json_value(output.settings)
+    view = ResultView(outcome, study, provenance, tables, reports, label=label)
+    sections = store_sections(runner, view)
+    failures = map(attrs.astuple, report_failures(output.failures))
+    tables["failures"] = pd.DataFrame(failures, columns=columns["failures"].split())
+    return attrs.evolve(view, sections=sections)
 
 
 def build_result(
-    evaluation: Evaluation,
-    record: RunRecord,
-    flow: Sequence[FlowStage],
-    digests: Mapping[str, str],
-    fits: Mapping[str, Fit] | None = None,
+    runner: AnalysisRunner, digests: Mapping[str, str], final_fit: bool = False
 ) -> Result:
-    """Return the result, saved if the run has an output directory. Warns of each failure."""
-    outcome, context = evaluation.evaluator.sample.outcome, evaluation.evaluator.context
-    context.cluster_store.release()
-    notes = [
-        (n.learner, n.stage, n.text, n.kind) for n in (*describe_event(outcome), *record.notes)
-    ]
-    result = Result(
-        outcome=outcome,
-        study=to_json_value(record.settings | {"seed": context.seed}),
-        provenance={"data_sha256": dict(digests), "versions": _get_versions()},
-        reports=LazyReports(evaluation, record),
-        fits=fits or {},
-        flow=_build_table(FlowStage, flow),
-        notes=pd.DataFrame(notes, columns=["learner", "stage", "note", "kind"]),
-        failures=_build_table(Failure, report_failures(record.failures)),
-        **record.tables,
-    )
-    if context.checkpoints.output_directory is not None:
-        result.save(context.checkpoints.output_directory)
-        context.checkpoints.discard_unused()
+    """Return the result, saved if the run has an output directory."""
+    result = Result._from_view(build_view(runner, digests), runner.run.fits if final_fit else {})
+    checkpoints = runner.run.evaluator.context.checkpoints
+    if checkpoints.output_directory is not None:
+        result.save(checkpoints.output_directory)
+        checkpoints.discard_unused()
     return result
 
 
-@attrs.define
-class ReportBuilder:
-    """Collects one learner's evaluation for each outcome into a `Report`."""
-
-    failures: list[Failure]
-    _parts: dict[OutcomeType, Diagnostics] = attrs.field(factory=dict)
-    _digests: dict[str, str] = attrs.field(factory=dict)
-
-    def add(self, evaluation: Evaluation, notes: Sequence[Note], digest: str) -> None:
-        evaluator = evaluation.evaluator
-        (diagnostics,) = evaluation.run_diagnostics().values()
-        diagnostics.notes[:0] = notes
-        if evaluator.replicates is not None:
-            scores = evaluation.compute_scores(evaluator.report_metrics)
-            names = "metrics", "subgroups"
-            scores.tables = {name: scores.tables[name].drop(columns="learner") for name in names}
-            diagnostics.merge(scores)
-            diagnostics.claims += describe_intervals(
-                scores.tables["metrics"], evaluator.report_metrics
-            )
-        self._parts[evaluator.sample.outcome] = diagnostics
-        self._digests[evaluator.sample.outcome.name] = digest
-
-    def build(self, label: str = "") -> Report:
-        """Return the report, after warning of each metric's failure."""
-        report_failures(failure for part in self._parts.values() for failure in part.failures)
-        settings = {outcome.name: part.settings for outcome, part in self._parts.items()}
-        return Report._from_diagnostics(
-            self._parts,
-            self.failures,
-            label,
-            study=to_json_value(settings),
-            provenance={"data_sha256": self._digests, "versions": _get_versions()},
-        )
+def describe_outcome(cohort: Cohort) -> tuple[list[Note], dict[str, Any]]:
+    """Return the note that names any event, then the outcome type's own notes; and its settings."""
+    outcome = get_outcome_type(cohort.sample.outcome)
+    notes, settings = outcome.describe_cohort(cohort)
+    event = Note("data", "event", f"The event is {outcome.name} = {outcome.event}.")
+    return notes if outcome.event is None else [event, *notes], settings
 
 
-def _build_table(
-    row_type: type[attrs.AttrsInstance], rows: Sequence[attrs.AttrsInstance]
-) -> pd.DataFrame:
-    return pd.DataFrame(map(attrs.astuple, rows), columns=list(attrs.fields_dict(row_type)))
+def describe_provenance(digests: Mapping[str, str]) -> dict[str, Any]:
+    return {"data_sha256": dict(digests), "versions": _get_versions()}
 
 
 @functools.cache

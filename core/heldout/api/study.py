@@ -1,52 +1,55 @@
 """The stages of a study of one outcome: every setting is validated, and then all is fitted."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import attrs
-import numpy as np
 import pandas as pd
 
-from heldout.api.final_fits import FinalFits
+from heldout.analyses.contract import Analysis
+from heldout.analyses.effects.analysis import Effects
+from heldout.analyses.effects.outcome_regression import OutcomeRegression
+from heldout.analyses.leakage import Leakage
+from heldout.analyses.optimism import Optimism
+from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.participants.characteristics import (
+    list_samples,
+)
+from heldout.analyses.run import Run
 from heldout.api.fit import add_declared_factors
-from heldout.api.output import build_result, describe_lost_rows, score_learners
-from heldout.arrays import Index
+from heldout.api.output import build_result, create_runner, describe_lost_rows
+from heldout.api.study_settings import StudySettings
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort, read_cohort
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import Table, has_column, read_table
 from heldout.data.validation import check_training_sample
-from heldout.effects.outcome_regression import OutcomeRegression
-from heldout.errors import format_count
-from heldout.evaluation.characteristics import build_characteristics_table, find_excluded_rows
-from heldout.evaluation.evaluation import Evaluation
-from heldout.evaluation.evaluator import Evaluator
 from heldout.execution.context import RunContext
-from heldout.messages import Failure, Note, report_failures
+from heldout.fitted.fit_learner import find_fitted_models
+from heldout.fitted.missing_codes import apply_missing_codes
+from heldout.guard.copies import group_copies
+from heldout.messages import Failure, report_failures
 from heldout.outcomes import detect_outcome
-from heldout.plugins.descriptions import describe_plugin
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin, resolve, resolve_all
+from heldout.registry.descriptions import describe_plugin
+from heldout.registry.resolution import Spec, resolve, resolve_all
 from heldout.results.result import Result
-from heldout.training.copies import group_copies
-from heldout.training.fit_learner import find_fitted_models
+from heldout.scoring.evaluator import Evaluator
+from heldout.scoring.validation_plan import ValidationPlan
 from heldout.training.held_out import predict_held_out
-from heldout.training.missing_codes import apply_missing_codes
 from heldout.training.trained import describe_uncertainty
-from heldout.training.validation_plan import ValidationPlan
-
-if TYPE_CHECKING:
-    from heldout.api.assessment import Assessment
 
 
 def run_study(
-    study: Assessment, frame: pd.DataFrame, test: Table | None, context: RunContext
+    study: StudySettings, frame: pd.DataFrame, test: Table | None, context: RunContext
 ) -> Result:
     """Run a study whose column names are resolved."""
     learners = resolve_all("learner", study.learners, detect_outcome(frame, study))
     study = add_declared_factors(study, learners)
     codes = [m.missing_codes for learner in learners for m in find_fitted_models(learner.plugin)]
     frame = apply_missing_codes(frame, codes)
-    test = None if test is None else apply_missing_codes(read_table(test, study.outcome), codes)
+    test = (
+        None if test is None else apply_missing_codes(read_table(test, str(study.outcome)), codes)
+    )
     # Without an imputer, performance and effects use the same complete rows.
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
@@ -65,48 +68,61 @@ def run_study(
         resampler=study.resampler,
         threshold=study.threshold,
     )
-    regression = _plan_outcome_regression(study, learners, cohort, context)
-    final_fits = FinalFits.create(study, training, context)
-
-    has_intervals = study.resampler is not None
-    held_out = predict_held_out(
-        learners,
-        plan.partition,
-        study.uncertainty,
-        context,
-        study.importance,
-        fold_pairs=has_intervals,
-    )
-    failures = [fit for fit in held_out.values() if isinstance(fit, Failure)]
-    if len(failures) == len(learners):
-        report_failures(failures, fatal=True)
-    evaluation = Evaluation(evaluator, held_out)
-    record = score_learners(evaluation)
-    record.notes += [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
-    record.notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_lost_rows(c))
-    record.tables["characteristics"] = build_characteristics_table(
-        _list_samples(training, plan), by
-    )
-    record.settings |= attrs.asdict(training.roles) | {
+    settings = attrs.asdict(training.roles) | {
         "learners": list(map(describe_plugin, learners)),
         "splitter": describe_plugin(plan.splitter),
         "uncertainty": study.uncertainty,
         "importance": study.importance,
         "learner_seed": context.learner_seed,
     }
-    fits = {} if final_fits is None else final_fits.fit_learners(learners, record)
-    if regression is not None:
-        record.merge(regression.estimate(record.tables["metrics"]))
-        if study.imputer is not None:
-            count = format_count(len(regression.problem.cohort.sample), "complete row")
-            text = f"Effects use the {count}: imputed values would bias them and their intervals."
-            record.notes.append(Note("effects", "caveat", text))
+    notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
+    notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_lost_rows(c))
+    run = Run(
+        evaluator=evaluator,
+        testing=plan.testing,
+        flow=plan.flow,
+        samples=list_samples(training, plan),
+        labels=[learner.label for learner in learners],
+        output=AnalysisOutput(notes=notes, settings=settings),
+        training=training,
+        learners=learners,
+        uncertainty=study.uncertainty,
+        refit_resampler=study.optimism_resampler,
+    )
+    selected: list[Analysis] = [Leakage()]
+    if study.optimism_resampler is not None:
+        selected.append(Optimism(study.metrics, study.threshold))
+    if study.exposure is not None:
+        selected.append(Effects(_plan_outcome_regression(study, learners, cohort, context)))
+    final_fit = study.final_fit or study.optimism_resampler is not None
+    runner = create_runner(run, _list_analyses(study), by, final_fit, selected)
+    run.held_out = predict_held_out(
+        learners,
+        plan.partition,
+        study.uncertainty,
+        context,
+        runner.list_fold_measures(),
+        fold_pairs=study.resampler is not None,
+    )
+    failures = [value for value in run.held_out.values() if isinstance(value, Failure)]
+    if len(failures) == len(learners):
+        report_failures(failures, fatal=True)
     cohorts = {"data": cohort} if test is None else {"data": cohort, "test": plan.testing}
-    digests = {name: table.compute_digest() for name, table in cohorts.items()}
-    return build_result(evaluation, record, plan.flow, digests, fits)
+    return build_result(
+        runner, {k: table.compute_digest() for k, table in cohorts.items()}, final_fit
+    )
 
 
-def _list_regressors(study: Assessment) -> list[str]:
+def _list_analyses(study: StudySettings) -> list[Spec]:
+    specs = study.analyses if isinstance(study.analyses, list | tuple) else [study.analyses]
+    is_implied = study.importance and "importance" not in specs
+    return [
+        *filter(None, specs),
+        *[{"name": "heldout:importance", "label": "importance"}] * is_implied,
+    ]
+
+
+def _list_regressors(study: StudySettings) -> list[str]:
     """Return the exposure and its covariates."""
     if study.exposure is None:
         return []
@@ -114,14 +130,14 @@ def _list_regressors(study: Assessment) -> list[str]:
     return list(covariates if study.exposure in covariates else (study.exposure, *covariates))
 
 
-def _build_roles(study: Assessment, predictors: Sequence[str]) -> Roles:
+def _build_roles(study: StudySettings, predictors: Sequence[str]) -> Roles:
     roles = {field.name: getattr(study, field.name) for field in attrs.fields(Roles)}
     roles["predictors"] = dict.fromkeys(predictors)
     return Roles(**roles)
 
 
 def _plan_validation(
-    study: Assessment, cohort: Cohort, test: pd.DataFrame | None
+    study: StudySettings, cohort: Cohort, test: pd.DataFrame | None
 ) -> ValidationPlan:
     if test is not None:
         return ValidationPlan.from_test_table(cohort, test)
@@ -131,13 +147,12 @@ def _plan_validation(
 
 
 def _plan_outcome_regression(
-    study: Assessment,
+    study: StudySettings,
     learners: Sequence[LabelledPlugin[Learner]],
     cohort: Cohort,
     context: RunContext,
-) -> OutcomeRegression | None:
-    if study.exposure is None:
-        return None
+) -> OutcomeRegression:
+    assert study.exposure is not None
     regressors = _list_regressors(study)
     if study.imputer is not None:
         roles = attrs.evolve(_build_roles(study, regressors), imputer=None)
@@ -155,17 +170,3 @@ def _plan_outcome_regression(
         refit_resampler=study.refit_resampler,
         by=study.by,
     )
-
-
-def _list_samples(cohort: Cohort, plan: ValidationPlan) -> dict[str, tuple[Cohort, Index]]:
-    """Name the sets of rows that `characteristics` describes."""
-    folds, testing = plan.partition.folds, plan.testing
-    trained = np.flatnonzero(np.bincount(np.concatenate([fold.train for fold in folds])))
-    tested = np.flatnonzero(np.bincount(np.concatenate([fold.test for fold in folds])))
-    samples = {"training": (cohort, cohort.rows[trained]), "test": (testing, testing.rows[tested])}
-    if plan.splitter is not None and np.array_equal(trained, tested):
-        samples = {"training and test": samples["training"]}
-    samples["excluded"] = cohort, find_excluded_rows(cohort)
-    if plan.splitter is None:
-        samples["excluded from test"] = testing, find_excluded_rows(testing)
-    return samples

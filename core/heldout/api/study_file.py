@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from heldout.api.assessment import Assessment
-from heldout.data.files import File
+from heldout.data.formats.file import File
 from heldout.errors import SettingsError, format_suggestion
-from heldout.plugins import options
-from heldout.plugins.resolution import Spec
+from heldout.registry import options
+from heldout.registry.resolution import Spec
 
 # TOML has no None.
 _OPTIONAL_RESAMPLERS = ("resampler", "refit_resampler", "optimism_resampler")

@@ -3,27 +3,24 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 import pandas as pd
 
 from heldout.api.study import run_study
+from heldout.api.study_settings import StudySettings
 from heldout.data.table import Table, get_column, read_table
 from heldout.errors import HeldoutError
 from heldout.execution.checkpoints import Checkpoints
 from heldout.execution.context import RunContext
 from heldout.messages import Failure, report_failures
-from heldout.results.result import RESULT_FILE_NAMES
+from heldout.results.result import list_result_files
 from heldout.results.result_set import ResultSet
 from heldout.results.storage.directory import MANIFEST, check_writable, name_subdirectory
 
-if TYPE_CHECKING:
-    from heldout.api.assessment import Assessment
-
 
 def run_studies(
-    studies: Sequence[Assessment],
+    studies: Sequence[StudySettings],
     frame: pd.DataFrame,
     test: Table | None,
     n_jobs: int,
@@ -38,7 +35,7 @@ def run_studies(
         get_column(frame, name)
     test = None if test is None else read_table(test, names[0])
     if out is not None:
-        files = [MANIFEST, *RESULT_FILE_NAMES]
+        files = [MANIFEST, *list_result_files()]
         paths = [f"{name_subdirectory(name)}/{file}" for name in names for file in files]
         check_writable(Path(out), ["summary.csv", *paths])
     checkpoints = Checkpoints(cache_root=None if out is None else Path(out))

@@ -12,12 +12,13 @@ from heldout.cli.common import (
     ModelFile,
     OutputDirectory,
     UncertaintySetting,
+    parse_numbers,
     report_result,
     split_list,
 )
+from heldout.fitted.fit import load_fit
 from heldout.results.container import PAGE_NAME
 from heldout.results.storage.directory import check_writable
-from heldout.training.saving.fits import load_fit
 
 
 def _make_option(help: str, *flags: str) -> Any:
@@ -28,8 +29,10 @@ def assess(
     model: ModelFile,
     file: file_options.DataFile,
     by: Annotated[list[str] | None, _make_option("Columns that define subgroups, as a,b.")] = None,
-    uncertainty: UncertaintySetting = "total",
+    uncertainty: UncertaintySetting = None,
     metrics: Annotated[list[str] | None, _make_option("Further metrics, as a,b.")] = None,
+    threshold: Annotated[list[str] | None, _make_option("The least risks called positive.")] = None,
+    analyses: Annotated[list[str] | None, _make_option("Further analyses, as a,b.")] = None,
     resampler: Annotated[
         str | None, _make_option("By default bootstrap; none skips intervals.")
     ] = None,
@@ -86,6 +89,8 @@ def assess(
         uncertainty=cast(Any, uncertainty),
         metrics=split_list(metrics),
         resampler=None if resampler == "none" else resampling,
+        threshold=parse_numbers("--threshold", split_list(threshold)),
+        analyses=split_list(analyses),
         allow_in_sample=allow_in_sample,
         allow_calibration_reuse=allow_calibration_reuse,
         ids_restart=ids_restart,

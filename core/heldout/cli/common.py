@@ -11,7 +11,7 @@ lazy from rich.console import Console
 from heldout.errors import SettingsError
 from heldout.results.report import Report
 from heldout.results.result import Result
-lazy from heldout.results.display.terminal import get_terminal_width, print_blocks
+lazy from heldout.reporting.terminal import get_terminal_width, print_blocks
 
 # These are not `type` statements, through which typer does not read the annotations.
 Names = list[str] | None
@@ -19,7 +19,12 @@ OutputDirectory = Annotated[Path, typer.Option(help="The output directory.")]
 JobCount = Annotated[int, typer.Option(help="The number of cores to use; -1 for all.")]
 ModelFile = Annotated[Path, typer.Argument(help="A saved fit, as `heldout fit` writes.")]
 UncertaintySetting = Annotated[
-    str, typer.Option(help="total averages over coefficient uncertainty; conditional does not.")
+    str | None,
+    typer.Option(
+        help="total averages over coefficient uncertainty; conditional does not. By default the "
+        "fit's setting.",
+        show_default=False,
+    ),
 ]
 
 
@@ -35,11 +40,9 @@ def report_result(result: Result | Report, output_directory: Path) -> None:
     """
     print_blocks(result._build_summary(), Console(width=get_terminal_width()))
     print(f"\nThe report is {output_directory / 'report.html'}, next to the tables and figures.")
-    is_report = isinstance(result, Report)
-    if (
-        (result.tables["notes"]["kind"] == "failure").any()
-        if is_report
-        else len(result.tables["failures"])
+    tables = result.tables
+    if len(tables.get("failures", ())) or (
+        "notes" in tables and "failure" in {*tables["notes"]["kind"]}
     ):
         raise typer.Exit(1)
 

@@ -15,8 +15,8 @@ from heldout.cli.common import (
     report_result,
     split_list,
 )
-from heldout.data.labels import to_label
 from heldout.errors import SettingsError
+from heldout.labels import to_label
 
 
 def _make_option(help: str, panel: str) -> Any:
@@ -63,6 +63,7 @@ def evaluate(
         str | None,
         _make_option("The training prevalence (by class or horizon), or MEAN,SD.", _REPORT),
     ] = None,
+    analyses: Annotated[Names, _make_option("Further analyses, as a,b.", _REPORT)] = None,
     metrics: Annotated[Names, _make_option("By default, all applicable.", _REPORT)] = None,
     resampler: Annotated[
         str | None, _make_option("By default bootstrap; none skips intervals.", _REPORT)
@@ -109,6 +110,7 @@ def evaluate(
         threshold=parse_numbers("--threshold", split_list(threshold)),
         baseline=_parse_baseline(baseline, keys or ["mean", "sd"]),
         metrics=split_list(metrics),
+        analyses=split_list(analyses),
         resampler=None if resampler == "none" else resampling,
         by=split_list(by),
         predictors=split_list(predictors),

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from heldout.cli.common import Names, split_list
-from heldout.data.files import File
-from heldout.data.source import ALL_COLUMNS
+from heldout.data.formats.file import File
+from heldout.data.formats.source import ALL_COLUMNS
 
 
 def _make_option(help: str) -> Any:

@@ -13,7 +13,7 @@ from heldout.api.study_file import read_study, select_learner
 from heldout.data.roles import Roles
 from heldout.data.table import read_table
 from heldout.errors import format_count
-from heldout.training.saving.archive import check_archive_path
+from heldout.fitted.saving.archive import check_archive_path
 
 
 def fit(

@@ -11,7 +11,7 @@ import typer
 
 from heldout.data.roles import OutcomeKind
 from heldout.errors import HeldoutError, SettingsError, format_list, format_suggestion
-from heldout.plugins import hooks, registry
+from heldout.registry import hooks, registry
 
 OUTCOME_KINDS = get_args(OutcomeKind.__value__)
 _TEMPLATES = resources.files(__package__) / "templates"
@@ -43,6 +43,7 @@ def new_plugin(
     title, module = "".join(map(str.title, words)), "_".join(["heldout", *words])
     substitutions = {
         "name": name,
+        "identifier": "_".join(words),
         "kind": kind,
         "module": module,
         "distribution": module.replace("_", "-"),

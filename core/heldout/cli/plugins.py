@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from heldout.plugins import hooks, registry
-from heldout.plugins.descriptions import describe_capabilities, describe_entry
+from heldout.registry import hooks, registry
+from heldout.registry.descriptions import describe_capabilities, describe_entry
 
 
 def plugins(
@@ -26,8 +26,8 @@ def plugins(
         ]
         print(json.dumps({"plugins": entries, "broken": broken}, indent=1))
         return
-    for kind in hooks.KINDS:
-        typer.secho(f"\n{kind.title()}s", bold=True)
+    for kind, plural in hooks.KINDS.items():
+        typer.secho(f"\n{plural.title()}", bold=True)
         kind_entries = [entry for entry in entries if entry["kind"] == kind]
         # One distribution may have a class of one name for each outcome kind.
         full_names = {(entry["distribution"], entry["name"]) for entry in kind_entries}

@@ -9,9 +9,9 @@ import typer
 from heldout.cli import file_options
 from heldout.cli.common import ModelFile, UncertaintySetting, parse_numbers, split_list
 from heldout.errors import SettingsError, format_count
+from heldout.fitted.fit import load_fit
 from heldout.output_files import check_replaceable, replace_file
 from heldout.results.storage.csv_tables import write_csv_table
-from heldout.training.saving.fits import load_fit
 
 _CSV_SUFFIXES = (".csv", ".txt", "")
 # The header as `write_csv_table` quotes it. The optional column is the fit's `id`.
@@ -25,7 +25,7 @@ def predict(
     quantiles: Annotated[
         list[str] | None, typer.Option(help="Probabilities, as 0.03,0.5,0.97.", show_default=False)
     ] = None,
-    uncertainty: UncertaintySetting = "total",
+    uncertainty: UncertaintySetting = None,
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
     encoding: file_options.Encoding = None,

@@ -12,16 +12,16 @@ import pandas as pd
 lazy import pyarrow
 
 from heldout.arrays import Array, Index
-from heldout.data.labels import (
+from heldout.errors import DataError, format_count, format_list
+from heldout.labels import (
     BOOLEAN_VALUES,
     NUMBER_PATTERN,
     is_text_label,
     normalize_text,
     simplify_number,
 )
-from heldout.data.labels import Label as Label
-from heldout.data.labels import to_label as to_label
-from heldout.errors import DataError, format_count, format_list
+from heldout.labels import Label as Label
+from heldout.labels import to_label as to_label
 
 # Keys in `Series.attrs`: a column's `LabelledCode` by code, and whether its file has no dtypes.
 VALUE_LABELS_KEY, UNTYPED_KEY = "heldout_value_labels", "heldout_untyped"

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Literal, Self
 
 import attrs
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import read_labels
+from heldout.data.class_labels import read_numbers
 from heldout.data.features import Column, Features, read_column
-from heldout.data.outcome import read_numbers
+from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import DESIGN_ROLES, Roles
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import get_column, get_source, has_column
@@ -20,10 +21,7 @@ from heldout.messages import Note
 from heldout.state import savable
 from heldout.stats.weights import Memoized
 
-if TYPE_CHECKING:
-    from heldout.outcomes.base import OutcomeType
-
-_SKIPPED_PREFIX = "skipped "
+type FlowKind = Literal["read", "excluded", "analysed", "missing", "skipped", "split"]
 
 
 @savable("schema")
@@ -31,7 +29,7 @@ _SKIPPED_PREFIX = "skipped "
 class Schema:
     """The encoding of a table, by which another table can be encoded identically."""
 
-    outcome: OutcomeType
+    outcome: OutcomeEncoding[Sample]
     columns: tuple[Column, ...]
 
     def encode_features(self, frame: pd.DataFrame) -> Features:
@@ -56,19 +54,18 @@ class FlowStage:
     stage: str
     rows: int
     events: float
+    kind: FlowKind
 
     @classmethod
-    def from_outcomes(cls, stage: str, y: Array, outcome: OutcomeType) -> Self:
-        return cls(stage, len(y), outcome.count_events(y))
+    def from_outcomes(
+        cls, stage: str, y: Array, outcome: OutcomeEncoding[Sample], kind: FlowKind
+    ) -> Self:
+        return cls(stage, len(y), outcome.count_events(y), kind)
 
 
 @attrs.frozen(eq=False, slots=False)
 class Cohort(Memoized):
-    """The analysed rows of a table. `rows` are their indices in `frame`.
-
-    In `flow`, the stages between "read" and "analysed" are disjoint reasons for exclusion.
-    Those after "analysed" count each column's missing values, and a file's rows that are not data.
-    """
+    """The analysed rows of a table. `rows` are their indices in `frame`."""
 
     frame: pd.DataFrame
     roles: Roles
@@ -89,7 +86,7 @@ class Cohort(Memoized):
         sample = self.sample
         digest = hashlib.sha256(repr(self.schema).encode())
         design = sample.weights, sample.cluster, sample.strata
-        extra_values += () if sample.time is None else (sample.time,)
+        extra_values += tuple(sample.outcome_values[1:])
         for values in (sample.y, sample.x.values, *design, *extra_values):
             digest.update(b"-" if values is None else np.ascontiguousarray(values, "<f8").data)
         return digest.hexdigest()
@@ -102,16 +99,14 @@ class Cohort(Memoized):
 
     def describe_exclusions(self) -> list[Note]:
         """Return a note on the excluded rows, if there are any."""
-        end = [row.stage for row in self.flow].index("analysed")
-        skipped = [row for row in self.flow[end:] if row.stage.startswith(_SKIPPED_PREFIX)]
-        reasons = _format_exclusions([*self.flow[1:end], *skipped])
+        reasons = _format_exclusions([s for s in self.flow if s.kind in ("excluded", "skipped")])
         return [Note("data", "flow", f"Set aside: {reasons}.")] if reasons else []
 
 
 def read_cohort(
     frame: pd.DataFrame,
     roles: Roles,
-    outcome: OutcomeType,
+    outcome: OutcomeEncoding[Sample],
     features: Features | None = None,
     required_columns: Sequence[str] = (),
     required_masks: Mapping[str, Mask] | None = None,
@@ -137,23 +132,27 @@ def read_cohort(
     if weights is not None:
         masks["zero weight"] = weights != 0
     included = np.ones(len(frame), dtype=bool)
-    flow = [FlowStage.from_outcomes("read", y, outcome)]
+    flow = [FlowStage.from_outcomes("read", y, outcome, "read")]
     for reason, mask in masks.items():
-        flow.append(FlowStage.from_outcomes(reason, y[included & ~mask], outcome))
+        flow.append(FlowStage.from_outcomes(reason, y[included & ~mask], outcome, "excluded"))
         included &= mask
     rows = np.flatnonzero(included)
     if len(rows) == 0:
         raise _make_empty_cohort_error(flow, x)
-    flow.append(FlowStage.from_outcomes("analysed", y[rows], outcome))
+    flow.append(FlowStage.from_outcomes("analysed", y[rows], outcome, "analysed"))
     columns = {outcome.name: y, roles.time: time}
     if len(rows) < len(y) or roles.imputer is not None:
         columns |= dict(zip(x.names, x.values.T, strict=True))
     for column, values in columns.items():
         if values is not None and (is_missing := np.isnan(values)).any():
-            flow.append(FlowStage.from_outcomes(f"missing in {column}", y[is_missing], outcome))
+            flow.append(
+                FlowStage.from_outcomes(f"missing in {column}", y[is_missing], outcome, "missing")
+            )
     if (source := get_source(frame)) is not None:
         for reason, row_count in source.skipped_counts.items():
-            flow.append(FlowStage(_SKIPPED_PREFIX + reason, row_count, outcome.count_events(y[:0])))
+            flow.append(
+                FlowStage(f"skipped {reason}", row_count, outcome.count_events(y[:0]), "skipped")
+            )
     sample = Sample(x if included.all() else x.take(rows), y[rows], outcome)
     strata = _read_codes(frame, roles.strata, rows)
     sample = attrs.evolve(

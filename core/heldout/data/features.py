@@ -10,9 +10,9 @@ import pandas as pd
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import UNTYPED_KEY, ColumnValues, describe_counts, read_labels, read_values
-from heldout.data.labels import YES_NO_VALUES, Label, find_boolean_synonym, get_code
-from heldout.data.outcome import read_numbers
+from heldout.data.class_labels import read_numbers
 from heldout.errors import DataError, format_list
+from heldout.labels import YES_NO_VALUES, Label, find_boolean_synonym, get_code
 from heldout.state import savable
 from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 

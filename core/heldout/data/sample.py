@@ -1,6 +1,6 @@
 """Encoded rows, ready for fitting, splitting and resampling."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import ColumnValues
 from heldout.data.features import Features
+from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import OutcomeKind
-from heldout.data.survey import SurveyDesign
+from heldout.stats.survey import SurveyDesign
 from heldout.stats.weights import Memoized
-
-if TYPE_CHECKING:
-    from heldout.outcomes.base import OutcomeType
 
 type _OptionalTable = CensoringTable | None
 
@@ -27,7 +25,7 @@ class Sample:
         x: The predictors.
         y: The outcome. If it is binary, 0 or 1; if multiclass, the class's index; if a time to
             event, 0 for censored, 1 for the event and 2 for a competing event.
-        outcome: The outcome's name and kind.
+        outcome: The `OutcomeType`.
         counts: How many times a resample holds the row. They act as repeated rows.
         weights: Sampling weights with mean one, or None.
         cluster: Codes of the groups that were sampled together, unique across strata, or None.
@@ -41,7 +39,7 @@ class Sample:
 
     x: Features
     y: Array
-    outcome: OutcomeType
+    outcome: OutcomeEncoding[Sample]
     counts: Index = attrs.field()
     weights: Array | None = None
     cluster: Index | None = None
@@ -65,6 +63,11 @@ class Sample:
         return self.outcome.kind
 
     @property
+    def outcome_values(self) -> list[Array]:
+        """`y` and then, if the outcome has one, the follow-up time."""
+        return [self.y] if self.time is None else [self.y, self.time]
+
+    @property
     def classes(self) -> Index | None:
         """Each row's outcome class, by which splits are stratified, or None if it has none."""
         return self.outcome.get_classes(self.y)
@@ -84,7 +87,8 @@ class Sample:
     @property
     def design(self) -> SurveyDesign:
         """How the rows were sampled."""
-        return SurveyDesign.from_sample(self)
+        design = SurveyDesign.from_codes(len(self), self.cluster, self.strata)
+        return design if self.strata is None else design.add_first_phase(self.y, self.weights)
 
     @property
     def independent(self) -> bool:

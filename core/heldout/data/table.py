@@ -8,10 +8,11 @@ import attrs
 import pandas as pd
 lazy import pyarrow
 
-from heldout.data.files import File, convert_arrow_table, read_file
-from heldout.data.labels import normalize_text
-from heldout.data.source import ALL_COLUMNS, SOURCE_KEY, FileSource
+from heldout.data.formats.file import File
+from heldout.data.formats.readers import convert_arrow_table, read_file
+from heldout.data.formats.source import ALL_COLUMNS, SOURCE_KEY, FileSource
 from heldout.errors import DataError, format_list, format_suggestion
+from heldout.labels import normalize_text
 
 
 class ArrowTable(Protocol):
@@ -47,7 +48,7 @@ def read_table(data: Table, required_column: str) -> pd.DataFrame:
     if (source := get_source(frame)) is not None:
         missing: dict[str, list[Any]] = {}
         for key, markers in source.missing.items():
-            column = key if key == ALL_COLUMNS else _find_column(frame, key)
+            column = key if key == ALL_COLUMNS else find_column(frame, key)
             missing.setdefault(column, []).extend(markers)
         frame.attrs[SOURCE_KEY] = attrs.evolve(source, missing=missing)
     return frame
@@ -84,13 +85,13 @@ def get_column(frame: pd.DataFrame, name: str, *, allow_ambiguous: bool = False)
     `allow_ambiguous` accepts a label such as "NA" that may denote a missing value. It is for
     columns whose labels appear in the output.
     """
-    series = frame[_find_column(frame, name)]
+    series = frame[find_column(frame, name)]
     if (source := get_source(frame)) is not None:
         series = source.interpret_column(series, allow_ambiguous)
     return series.rename(name.strip())
 
 
-def _find_column(frame: pd.DataFrame, name: str) -> str:
+def find_column(frame: pd.DataFrame, name: str) -> str:
     matches = _find_matching_columns(frame, name)
     if not matches:
         hint = format_suggestion(name, frame.columns)

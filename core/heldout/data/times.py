@@ -9,8 +9,8 @@ import pandas as pd
 
 from heldout.arrays import Array
 from heldout.data.cells import ColumnValues, read_labels, remove_value_labels
-from heldout.data.labels import Label, to_label
 from heldout.errors import DataError, SettingsError
+from heldout.labels import Label, to_label
 
 _YEAR_LAST_PATTERN = r"^(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4})\b"
 # A four-digit year, with a month's name or before the month. dateutil would accept 2020-13-01.

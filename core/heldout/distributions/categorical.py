@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
-from heldout.data.cells import Label
 from heldout.distributions.bernoulli import CLIP_EPSILON
 from heldout.distributions.predictive import Distribution, declare_shared, to_float_array
+from heldout.labels import Label
 from heldout.state import savable
 
 

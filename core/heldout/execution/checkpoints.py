@@ -20,7 +20,7 @@ lazy import joblib
 from heldout.errors import HeldoutError
 from heldout.execution.replicates import Replicates
 from heldout.output_files import replace_file
-from heldout.plugins import options, registry
+from heldout.registry import options, registry
 
 CACHE_DIRECTORY = ".heldout-replicates"
 

@@ -7,12 +7,12 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.resampler import Draw, Resampler
 from heldout.data.sample import Sample
-from heldout.data.survey import SurveyDesign
 from heldout.errors import PluginError, SettingsError, describe_error
 from heldout.execution.seeds import Stream, make_generator
-from heldout.plugins.resampler import Draw, Resampler
-from heldout.plugins.resolution import LabelledPlugin, Spec, resolve
+from heldout.registry.resolution import Spec, resolve
 from heldout.stats.buckets import BucketWeights
 from heldout.stats.weights import Weights
 
@@ -77,7 +77,7 @@ class Replicates:
 
     @cached_property
     def _cohort_variances(self) -> Array:
-        return SurveyDesign.from_sample(self.cohort).cohort_variances
+        return self.cohort.design.cohort_variances
 
     def _add_first_phase(self, counts: Array, rng: np.random.Generator) -> Array:
         """Scale each stratum as its size in the cohort varies, if the design has two phases."""

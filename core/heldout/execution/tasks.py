@@ -12,11 +12,11 @@ from typing import Any, Self
 import attrs
 import threadpoolctl
 
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.errors import describe_error
 from heldout.execution.serialization import Payload
 from heldout.messages import Failure
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin
 from heldout.threads import allow_threads
 
 # Thread limits and warning filters are process-wide, so a process runs one task at a time.

@@ -6,10 +6,10 @@ from typing import Any
 import attrs
 import pandas as pd
 
+from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.roles import OutcomeKind, Roles
 from heldout.data.table import get_column
 from heldout.errors import SettingsError
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.continuous.outcome import ContinuousOutcome, is_measurement
 from heldout.outcomes.multiclass.outcome import MulticlassOutcome

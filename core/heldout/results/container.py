@@ -1,23 +1,23 @@
 """The one table container, which `Result` and `Report` extend."""
 
 import abc
-import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 import pandas as pd
 
+from heldout.analyses.view import Tables
 from heldout.output_files import check_replaceable, replace_file
-from heldout.results.display.blocks import Block
-from heldout.results.figures import get_file_name
+from heldout.reporting.blocks import Block
+from heldout.reporting.section import StoredSection, get_file_name
 from heldout.results.storage.csv_tables import describe_table, write_csv_table
 from heldout.results.storage.directory import replace_contents
-lazy from heldout.results.display.html import find_figures, render_fragment, render_page
-lazy from heldout.results.display.terminal import LIST_LIMITS, fit_to_screen, render_text
+lazy from heldout.reporting.html import find_images, render_fragment, render_page
+lazy from heldout.reporting.terminal import LIST_LIMITS, fit_to_screen, render_text
 
 PAGE_NAME = "report.html"
 # The head of the page that every release has written.
@@ -30,32 +30,31 @@ _PAGE_SIGNATURE = re.compile(
 type TableFiles = dict[str, dict[str, pd.DataFrame]]
 
 
-def declare_table(columns: str) -> Any:
-    """Declare a table field whose default is empty, with these space-separated columns."""
-    return attrs.field(factory=lambda: _build_empty_table(columns).copy(deep=False))
-
-
-@functools.cache
-def _build_empty_table(columns: str) -> pd.DataFrame:
-    return pd.DataFrame(columns=columns.split())
-
-
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class TableContainer(abc.ABC):
-    """Long tables that can be printed, rendered and saved.
+    """Long tables that can be printed, rendered and saved. Each table is also an attribute.
 
     Attributes:
         study: The settings as they were resolved, with every plugin's options and version.
         provenance: A hash of the analysed data, and the versions of packages.
     """
 
+    _tables: Tables
     study: Mapping[str, Any] = attrs.field(factory=dict)
     provenance: Mapping[str, Any] = attrs.field(factory=dict)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table, by name."""
-        return {name: getattr(self, name) for name in self._list_table_names()}
+        return dict(self._tables)
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if not name.startswith("_") and (table := self._find_table(name)) is not None:
+            return table
+        raise AttributeError(f"A {type(self).__name__} has no attribute or table {name!r}.")
+
+    def __dir__(self) -> list[str]:
+        return [*object.__dir__(self), *self._tables]
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one page that needs no network.
@@ -82,7 +81,7 @@ class TableContainer(abc.ABC):
             HeldoutError: If the directory is not writable, or if a file that heldout did not
                 write would be overwritten.
         """
-        files = self._collect_files()
+        files, sections = self._collect_files(), self._get_sections()
         descriptions = {
             stem: {key: describe_table(part) for key, part in parts.items()}
             for stem, parts in files.items()
@@ -92,36 +91,39 @@ class TableContainer(abc.ABC):
             "study": self.study,
             **self.provenance,
             "tables": descriptions,
+            "sections": {label: section.contents for label, section in sections.items()},
         }
         with replace_contents(Path(folder), manifest) as staging:
             for stem, parts in files.items():
                 if any(map(len, parts.values())):
-                    write_csv_table(
-                        staging / f"{stem}.csv", parts, by_learner=stem not in self.tables
-                    )
+                    write_csv_table(staging / f"{stem}.csv", parts, by_learner="" not in parts)
+            for name, content in (item for s in sections.values() for item in s.files.items()):
+                (staging / name).write_bytes(content)
             self._write_report(staging)
 
     def __repr__(self) -> str:
         return render_text(self._build_summary())
 
     def _repr_html_(self) -> str:
-        return render_fragment(self._build_limited_summary(LIST_LIMITS[0]))
+        return render_fragment(self._prepare_summary()(LIST_LIMITS[0]))
 
     def _build_summary(self) -> list[Block]:
-        return fit_to_screen(self._build_limited_summary)
+        return fit_to_screen(self._prepare_summary())
 
     def _write_report(self, directory: Path) -> None:
         blocks = list(self._build_document())
         (directory / PAGE_NAME).write_text(render_page(self._get_title(), blocks), encoding="utf-8")
-        for figure in find_figures(blocks):
-            (directory / get_file_name(figure.kind)).write_bytes(figure.svg)
+        for figure in find_images(blocks):
+            (directory / get_file_name(figure.name)).write_bytes(figure.svg)
 
-    @classmethod
-    def _list_table_names(cls) -> list[str]:
-        return [field.name for field in attrs.fields(cls) if field.type is pd.DataFrame]
+    def _find_table(self, name: str) -> pd.DataFrame | None:
+        return self._tables.get(name)
+
+    def _get_sections(self) -> Mapping[str, StoredSection]:
+        return {}
 
     def _collect_files(self) -> TableFiles:
-        return {name: {"": table} for name, table in self.tables.items()}
+        return {name: {"": table} for name, table in self._tables.items()}
 
     @abc.abstractmethod
     def _describe(self) -> dict[str, Any]:
@@ -131,8 +133,8 @@ class TableContainer(abc.ABC):
     def _get_title(self) -> str: ...
 
     @abc.abstractmethod
-    def _build_limited_summary(self, limit: int) -> Iterator[Block]:
-        """Yield the summary. Its lists and tables shrink with `limit`."""
+    def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
+        """Return a function that yields the summary, whose lists shrink with its argument."""
 
     @abc.abstractmethod
     def _build_document(self) -> Iterator[Block]: ...

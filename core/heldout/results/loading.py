@@ -1,13 +1,20 @@
 """Loading a saved result or report."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from heldout.analyses.catalog import collect_builtin_columns
+from heldout.analyses.diagnostics.analysis import REPORT_COLUMNS
+from heldout.analyses.output import complete_tables
+from heldout.analyses.view import ResultView
 from heldout.errors import HeldoutError
 from heldout.outcomes import deserialize_outcome
+from heldout.reporting.section import StoredSection
 from heldout.results.container import TableFiles
-from heldout.results.report import Report
+from heldout.results.deferred import Deferred
+from heldout.results.report import Report, get_view_stem
 from heldout.results.result import REPORT_FILE_STEMS, Result
 from heldout.results.result_set import ResultSet
 from heldout.results.storage.csv_tables import read_csv_table
@@ -17,7 +24,7 @@ from heldout.results.storage.directory import (
     name_subdirectory,
     read_manifest,
 )
-from heldout.results.storage.migrations import migrate_tables
+from heldout.results.storage.migrations import migrate_result
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
@@ -44,33 +51,56 @@ def load(folder: str | os.PathLike[str]) -> Any:
 
 
 def _build_container(directory: Path, manifest: dict[str, Any]) -> Any:
+    def locate_file(name: str) -> Path:
+        return get_verified_path(directory, name, manifest)
+
     files: TableFiles = {}
     for stem, parts in manifest["tables"].items():
-        name = f"{stem}.csv"
         is_written = any(part["rows"] for part in parts.values())
-        path = get_verified_path(directory, name, manifest) if is_written else directory / name
-        is_by_learner = "reports" in manifest and stem not in Result._list_table_names()
+        is_by_learner = "reports" in manifest and stem in REPORT_FILE_STEMS.values()
+        path = locate_file(f"{stem}.csv") if is_written else directory
         files[stem] = read_csv_table(path, parts, is_by_learner)
-    migrate_tables(files, manifest)
-    provenance = {key: manifest[key] for key in ("data_sha256", "versions") if key in manifest}
-    fields = {"study": manifest["study"], "provenance": provenance}
+    migrate_result(files, manifest)
+    tables = {stem: parts[""] for stem, parts in files.items() if "" in parts}
     if "results" in manifest:
         for name in manifest["files"]:
             if name.endswith(f"/{MANIFEST}"):
-                get_verified_path(directory, name, manifest)
+                locate_file(name)
         results = {name: load(directory / name_subdirectory(name)) for name in manifest["results"]}
-        return ResultSet(
-            results=results, summary=files["summary"][""], failures=files["failures"][""]
-        )
-    if "reports" not in manifest:
-        outcomes = list(map(deserialize_outcome, manifest["outcomes"]))
-        fields |= {name: parts[""] for name, parts in files.items()}
-        return Report(outcomes=outcomes, label=manifest["label"], **fields)
-    outcome, reports = deserialize_outcome(manifest["outcome"]), {}
-    for label in manifest["reports"]:
-        tables: dict[str, Any] = {
-            name: files[stem][label] for name, stem in REPORT_FILE_STEMS.items() if stem in files
+        return ResultSet._from_tables(results, tables)
+    provenance = {key: manifest[key] for key in ("data_sha256", "versions")}
+    sections = {
+        label: StoredSection.from_files(contents, lambda name: locate_file(name).read_bytes())
+        for label, contents in manifest["sections"].items()
+    }
+    if "reports" in manifest:
+        stems = {name: stem for name, stem in REPORT_FILE_STEMS.items() if stem in files}
+        reports = {
+            label: complete_tables({k: files[v][label] for k, v in stems.items()}, REPORT_COLUMNS)
+            for label in manifest["reports"]
         }
-        reports[label] = Report(outcomes=[outcome], **tables)
-    fields |= {name: files[name][""] for name in Result._list_table_names() if name in files}
-    return Result(outcome=outcome, reports=reports, **fields)
+        tables = complete_tables(tables, collect_builtin_columns())
+        outcome = deserialize_outcome(manifest["outcome"])
+        return Result._from_view(
+            ResultView(outcome, manifest["study"], provenance, tables, reports, sections)
+        )
+    outcomes, label = list(map(deserialize_outcome, manifest["outcomes"])), manifest["label"]
+    report_tables, view = {name: tables[name] for name in REPORT_COLUMNS}, None
+    if validation := manifest.get("validation"):
+        tables = {name: tables[get_view_stem(name)] for name in validation["tables"]}
+        tables = complete_tables(tables, collect_builtin_columns())
+        reports = {validation["learner"]: report_tables}
+        view = Deferred(
+            partial(
+                ResultView,
+                outcomes[0],
+                validation["study"],
+                provenance,
+                tables,
+                reports,
+                sections,
+                label,
+            )
+        )
+    fields = {"study": manifest["study"], "provenance": provenance}
+    return Report(outcomes=outcomes, label=label, tables=report_tables, view=view, **fields)

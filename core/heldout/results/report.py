@@ -1,33 +1,32 @@
 """The four tables of one learner, and their findings."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import attrs
-import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from heldout.data.roles import to_names
-from heldout.errors import SettingsError, format_suggestion
-from heldout.evaluation.diagnostics import Diagnostics
-from heldout.evaluation.evaluation import Evaluation
-from heldout.evaluation.findings import describe_intervals, select_findings
-from heldout.evaluation.record import RunRecord
-from heldout.messages import Failure, Note
-from heldout.outcomes import serialize_outcome
-from heldout.outcomes.base import OutcomeType
-from heldout.results.container import TableContainer, declare_table
-from heldout.results.display.blocks import Block, FigureBlock
-from heldout.results.figures import get_caption, list_report_figures
-lazy from heldout.results import plots
-lazy from heldout.results.display.four_tables import (
+from heldout.analyses.diagnostics import analysis as diagnostics
+from heldout.analyses.diagnostics.blocks import (
     build_report_document,
     build_report_summary,
     name_outcomes,
     rank_outcomes,
 )
+from heldout.analyses.suppression import SUPPRESSION_TEXT, suppress_small_groups
+from heldout.analyses.view import ResultView
+from heldout.contracts.outcome_type import OutcomeType
+from heldout.data.roles import to_names
+from heldout.errors import SettingsError, format_suggestion
+from heldout.outcomes import serialize_outcome
+from heldout.reporting.blocks import Block, FigureBlock
+from heldout.reporting.section import Plot, Section, StoredSection, render_figures
+from heldout.results import page
+from heldout.results.container import TableContainer, TableFiles
+from heldout.results.deferred import Deferred
+lazy from heldout.reporting.canvas import add_note
 
 _MAX_PANELS = 12
 
@@ -35,6 +34,9 @@ _MAX_PANELS = 12
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Report(TableContainer):
     """How well predictions fit held-out rows. Every table starts with an `outcome` column.
+
+    From `assess` or `crossfit` of one outcome, it also has the other tables, the figures and the
+    page of a `Result`. They are computed on first access.
 
     Attributes:
         outcomes: Each outcome's `name`, `kind` and `event`.
@@ -58,57 +60,19 @@ class Report(TableContainer):
 
     outcomes: Sequence[OutcomeType]
     label: str = ""
-    findings: pd.DataFrame
-    overall: pd.DataFrame
-    marginal: pd.DataFrame
-    conditional: pd.DataFrame
-    tail: pd.DataFrame = declare_table("outcome tail_level expected observed n se p_value")
-    metrics: pd.DataFrame = declare_table("outcome metric estimate se lower upper n note")
-    subgroups: pd.DataFrame = declare_table(
-        "outcome by group metric estimate se lower upper n note"
-    )
-    scores: pd.DataFrame
-    notes: pd.DataFrame
-    drift: pd.DataFrame = declare_table("outcome covariate part value drift se measure by group")
-    calibration: pd.DataFrame = declare_table("outcome group n events predicted observed se")
-    calibration_curve: pd.DataFrame = declare_table("outcome predicted observed lower upper share")
-    quantiles: pd.DataFrame = declare_table("outcome level z worm worm_se coverage coverage_se")
-    centiles: pd.DataFrame = declare_table("outcome covariate value observed")
+    _view: Deferred[ResultView] | None = None
 
-    @classmethod
-    def _from_diagnostics(
-        cls,
-        parts: Mapping[OutcomeType, Diagnostics],
-        failures: Sequence[Failure] = (),
-        label: str = "",
-        **fields: Any,
-    ) -> Self:
-        """Combine the diagnostics of each outcome."""
-        record = RunRecord()
-        record.add_stacked(
-            "outcome", {outcome.name: part.tables for outcome, part in parts.items()}
-        )
-        notes = [("", str(failure), "failure") for failure in failures]
-        for outcome, part in parts.items():
-            notes += [
-                (outcome.name, n.text, n.kind) for n in (*describe_event(outcome), *part.notes)
-            ]
-            notes += [(outcome.name, str(f), "failure") for f in dict.fromkeys(part.failures)]
-        tables: dict[str, Any] = record.tables | {
-            "notes": pd.DataFrame(notes, columns=["outcome", "note", "kind"]),
-            "findings": select_findings(
-                {o.name: p.claims for o, p in parts.items()},
-                {o.name: p.imprecision for o, p in parts.items()},
-            ),
-        }
-        if lost := [(o, text, np.nan, kind) for o, text, kind in notes if kind == "missing"]:
-            findings = tables["findings"]
-            tables["findings"] = pd.DataFrame(
-                [*findings.to_numpy().tolist(), *lost], columns=findings.columns
-            )
-        if label:
-            tables = {name: table.assign(label=label) for name, table in tables.items()}
-        return cls(outcomes=list(parts), label=label, **tables, **fields)
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table, by name."""
+        tables = dict(self._tables)
+        for name, table in (self._view.get_value().tables if self._view else {}).items():
+            if name not in tables:
+                table = table.assign(
+                    outcome=self.outcomes[0].name, **{"label": self.label} if self.label else {}
+                )
+                tables[name] = table[["outcome", *table.columns.drop("outcome")]]
+        return tables
 
     def plot(
         self,
@@ -120,7 +84,8 @@ class Report(TableContainer):
         """Draw one of the report's figures.
 
         Args:
-            kind: "calibration", "drift", "centiles", "worm" or "coverage".
+            kind: "calibration", "drift", "centiles", "worm" or "coverage". With one outcome,
+                also any other figure of `Result.plot`.
             outcome: The outcomes that each get a panel. By default, up to the twelve worst.
             centiles: For "centiles", the curves to draw, from 0.1 to 99.9, such as [5, 50, 95].
 
@@ -130,74 +95,82 @@ class Report(TableContainer):
         Raises:
             SettingsError: If the figure does not apply, or an outcome is unknown.
         """
-        panels, note = self._select_panels(outcome), ""
-        if not outcome and len(panels) < len(self.outcomes):
-            note = f"The worst {len(panels)} of {len(self.outcomes):,} outcomes."
         options = {} if centiles is None else {"centiles": centiles}
         if options and kind != "centiles":
             raise SettingsError(f"`centiles` applies only to kind='centiles'; got {kind=}.")
-        return plots.plot_reports(kind, panels, self.label, note, **options)
+        figures = self._collect_figures(outcome, **options)
+        if kind not in figures and self._view is not None:
+            figures = page.collect_view_figures(self._view.get_value())
+        return page.draw_figure(figures, kind)
 
-    def _select_panels(self, outcome: str | Sequence[str] | None) -> dict[str, Any]:
-        known = [outcome.name for outcome in self.outcomes]
+    def _collect_figures(
+        self, outcome: str | Sequence[str] | None, **options: Any
+    ) -> dict[str, Plot]:
+        known, tables = (
+            [outcome.name for outcome in self.outcomes],
+            suppress_small_groups(self._tables)[0],
+        )
         names = to_names(outcome) or known
-        if not outcome and len(known) > _MAX_PANELS:
-            names = list(rank_outcomes(self.tables).index[:_MAX_PANELS])
         for name in set(names) - set(known):
             raise SettingsError(
                 f"The report has no outcome {name!r}.{format_suggestion(name, known)}"
             )
-        return {
-            name: {key: table[table["outcome"] == name] for key, table in self.tables.items()}
-            for name in names
-        }
+        if is_truncated := not outcome and len(known) > _MAX_PANELS:
+            names = list(rank_outcomes(self._tables).index[:_MAX_PANELS])
+        panels = {name: {k: t[t["outcome"] == name] for k, t in tables.items()} for name in names}
+        figures = diagnostics.collect_figures(panels, names, **options)
+        if is_truncated:
+            note = f"The worst {len(names)} of {len(known):,} outcomes."
+            figures = {
+                k: Plot(v.caption, partial(_draw_noted, v, note)) for k, v in figures.items()
+            }
+        return page.collect_figures([Section(figures=figures)], self.label)
+
+    def _find_table(self, name: str) -> pd.DataFrame | None:
+        return (self._tables if name in self._tables else self.tables).get(name)
+
+    def _collect_files(self) -> TableFiles:
+        tables = self._view.get_value().tables if self._view else {}
+        return super()._collect_files() | {get_view_stem(k): {"": t} for k, t in tables.items()}
+
+    def _get_sections(self) -> Mapping[str, StoredSection]:
+        return self._view.get_value().sections if self._view else {}
 
     def _describe(self) -> dict[str, Any]:
-        return {"outcomes": list(map(serialize_outcome, self.outcomes)), "label": self.label}
+        manifest = {"outcomes": list(map(serialize_outcome, self.outcomes)), "label": self.label}
+        if self._view is None:
+            return manifest
+        view = self._view.get_value()
+        return manifest | {
+            "validation": {
+                "study": view.study,
+                "tables": list(view.tables),
+                "learner": view.learners[0],
+            }
+        }
 
     def _get_title(self) -> str:
         return f"Validation of predictions of {name_outcomes([o.name for o in self.outcomes])}"
 
-    def _build_limited_summary(self, limit: int) -> Iterator[Block]:
-        return build_report_summary(self.tables, self.label, limit)
+    def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
+        return partial(build_report_summary, self._tables, self.label)
 
     def _build_document(self) -> Iterator[Block]:
-        kinds = list_report_figures(self._select_panels(None))
-        figures: list[Block] = [FigureBlock(k, self.plot(k), get_caption(k)) for k in kinds]
-        return build_report_document(self.tables, self.label, figures)
+        if self._view is not None:
+            yield from page.build_page(self._view.get_value())
+            return
+        tables, is_suppressed = suppress_small_groups(self._tables)
+        figures = self._collect_figures(None)
+        images = list(render_figures(map(FigureBlock, figures), figures))
+        yield from build_report_document(tables, self.label, images)
+        yield from [SUPPRESSION_TEXT] * is_suppressed
 
 
-class LazyReports(Mapping[str, Report]):
-    """Each learner's report. They are computed on first access."""
-
-    def __init__(self, evaluation: Evaluation, record: RunRecord) -> None:
-        self._evaluation, self._metrics = evaluation, record.tables["metrics"]
-        self._notes = [note for note in record.notes if note.stage == "data"]
-
-    def __getitem__(self, label: str) -> Report:
-        return self._reports[label]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._evaluation.diagnosed_labels)
-
-    def __len__(self) -> int:
-        return len(self._evaluation.diagnosed_labels)
-
-    def __repr__(self) -> str:
-        return f"Reports of {', '.join(self)}"
-
-    @cached_property
-    def _reports(self) -> dict[str, Report]:
-        outcome, reports = self._evaluation.evaluator.sample.outcome, {}
-        for label, diagnostics in self._evaluation.run_diagnostics().items():
-            diagnostics.notes = list(dict.fromkeys([*self._notes, *diagnostics.notes]))
-            scores = self._metrics[self._metrics["learner"] == label]
-            diagnostics.claims += describe_intervals(scores, self._evaluation.evaluator.metrics)
-            reports[label] = Report._from_diagnostics({outcome: diagnostics})
-        return reports
+def get_view_stem(name: str) -> str:
+    """Return the stem of the file for a table of a report's page."""
+    return f"validation_{name}" if name in diagnostics.REPORT_COLUMNS else name
 
 
-def describe_event(outcome: OutcomeType) -> list[Note]:
-    """Return the note that names the event, if the outcome has one."""
-    text = f"The event is {outcome.name} = {outcome.event}."
-    return [] if outcome.event is None else [Note("data", "event", text)]
+def _draw_noted(plot: Plot, note: str) -> Figure:
+    add_note(figure := plot.draw(), note)
+    return figure

@@ -1,6 +1,6 @@
 """The results of one study of several outcomes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,11 +8,12 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.analyses.output import stack_tables
+from heldout.analyses.view import Tables
 from heldout.errors import format_count
-from heldout.evaluation.record import stack_tables
 from heldout.messages import Failure
+from heldout.reporting.blocks import Block, Bullets, Grid, Heading, format_p_value
 from heldout.results.container import TableContainer
-from heldout.results.display.blocks import Block, Bullets, Grid, Heading, format_p_value
 from heldout.results.result import Result
 from heldout.results.storage.directory import name_subdirectory
 
@@ -29,13 +30,13 @@ class ResultSet(TableContainer):
 
     Attributes:
         results: Each outcome's result. An outcome that failed has none.
+        study: Each outcome's settings, by its name.
+        provenance: The hashes of each outcome's data, by its name, and the versions of packages.
         summary: For each outcome and learner, the findings of miscalibration, worst first.
         failures: The outcomes and the plugins that failed, and why.
     """
 
     results: Mapping[str, Result]
-    summary: pd.DataFrame
-    failures: pd.DataFrame
 
     @classmethod
     def _from_results(cls, results: Mapping[str, Result], failures: Sequence[Failure]) -> Self:
@@ -47,11 +48,20 @@ class ResultSet(TableContainer):
         summary = pd.DataFrame(rows, columns=_SUMMARY_COLUMNS)
         failed = [(failure.plugin, *attrs.astuple(failure)) for failure in failures]
         failed += [(name, *row) for name, r in results.items() for row in r.failures.to_numpy()]
-        return cls(
-            results=results,
-            summary=summary.sort_values("p_adjusted", kind="stable", ignore_index=True),
-            failures=pd.DataFrame(failed, columns=["outcome", *attrs.fields_dict(Failure)]),
-        )
+        tables = {
+            "summary": summary.sort_values("p_adjusted", kind="stable", ignore_index=True),
+            "failures": pd.DataFrame(failed, columns=["outcome", *attrs.fields_dict(Failure)]),
+        }
+        return cls._from_tables(results, tables)
+
+    @classmethod
+    def _from_tables(cls, results: Mapping[str, Result], tables: Tables) -> Self:
+        provenance = {
+            "data_sha256": {name: r.provenance["data_sha256"] for name, r in results.items()},
+            "versions": next(iter(results.values())).provenance["versions"],
+        }
+        study = {name: result.study for name, result in results.items()}
+        return cls(results=results, tables=tables, study=study, provenance=provenance)
 
     def __getitem__(self, outcome: str) -> Result:
         return self.results[outcome]
@@ -59,14 +69,13 @@ class ResultSet(TableContainer):
     def __iter__(self) -> Iterator[str]:
         return iter(self.results)
 
-    def __getattr__(self, name: str) -> pd.DataFrame:
-        if name not in Result._list_table_names():
-            raise AttributeError(f"A ResultSet has no {name!r}. Select an outcome's result first.")
-        tables = {
-            outcome: result.tables[name].drop(columns="outcome", errors="ignore")
+    def _find_table(self, name: str) -> pd.DataFrame | None:
+        parts = {
+            outcome: table.drop(columns="outcome", errors="ignore")
             for outcome, result in self.results.items()
+            if (table := result._find_table(name)) is not None
         }
-        return stack_tables("outcome", tables)
+        return self._tables.get(name, stack_tables("outcome", parts) if parts else None)
 
     def _write_report(self, directory: Path) -> None:
         super()._write_report(directory)
@@ -78,6 +87,9 @@ class ResultSet(TableContainer):
 
     def _get_title(self) -> str:
         return f"Validation of predictions of {format_count(len(self.results), 'outcome')}"
+
+    def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
+        return self._build_limited_summary
 
     def _build_limited_summary(self, limit: int) -> Iterator[Block]:
         yield Heading(self._get_title())

@@ -2,6 +2,7 @@
 
 from heldout.stats.aalen_johansen import estimate_incidence
 from heldout.stats.censoring import FollowUp
+from heldout.stats.intervals import compute_t_interval
 from heldout.stats.linalg import (
     compute_row_products,
     compute_weighted_gram,
@@ -22,6 +23,7 @@ __all__ = [
     "build_natural_spline",
     "compute_normal_nodes",
     "compute_row_products",
+    "compute_t_interval",
     "compute_weighted_gram",
     "compute_weighted_product",
     "compute_weighted_quantiles",

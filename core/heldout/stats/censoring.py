@@ -2,7 +2,7 @@
 
 import hashlib
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Any, Protocol, Self
 
 import attrs
 import numpy as np
@@ -13,10 +13,13 @@ from heldout.stats.linalg import compute_weighted_gram
 from heldout.stats.significance import orthonormal
 from heldout.stats.weights import Weights
 
-if TYPE_CHECKING:
-    from heldout.distributions.predictive import Distribution
 
-type _Curves = Distribution
+class _Curves(Protocol):
+    """Each row's risk by any time, as a `Distribution` gives it."""
+
+    def cdf(self, values: Any, /) -> Array: ...
+    def take(self, rows: Any, /) -> Self: ...
+
 
 # Bounds the influence of one row whose modelled chance of staying uncensored is near 0.
 _MAX_WEIGHT_RATIO = 20.0

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal, Self
 
 import attrs
 import numpy as np
@@ -11,12 +11,9 @@ import scipy
 from heldout.arrays import Array, Index, Mask
 from heldout.stats.linalg import compute_weighted_gram
 from heldout.stats.logistic import LogisticProblem
+from heldout.stats.rows import Rows
 from heldout.stats.splines import build_natural_spline
 from heldout.stats.weights import Weights
-
-if TYPE_CHECKING:
-    from heldout.distributions.bernoulli import Bernoulli
-    from heldout.plugins.scored import Scored
 
 type Shape = Literal["level", "line", "curve"]
 
@@ -65,7 +62,7 @@ class Recalibration:
     _starts: dict[Shape, Array] = attrs.field(factory=dict)
 
     @classmethod
-    def from_rows(cls, rows: Scored) -> Self:
+    def from_rows(cls, rows: Rows) -> Self:
         """Prepare the regressions. Metrics share them with `rows.compute_once(from_rows)`.
 
         Args:
@@ -74,7 +71,7 @@ class Recalibration:
         Returns:
             The recalibration problem for `rows`.
         """
-        prediction = cast("Bernoulli", rows.prediction)
+        prediction = rows.prediction
         logit, weights = prediction.logit, rows.weights.matrix[0]
         # Rounded, so that rounding error cannot produce a slope among tied values.
         within = np.round(rows.within_folds(logit), 11)
@@ -191,7 +188,7 @@ class Recalibration:
             shifts[defined] = problem.fit(split)[:, 0]
         return shifts
 
-    def estimate_covariance(self, shape: Shape, rows: Scored) -> Array:
+    def estimate_covariance(self, shape: Shape, rows: Rows) -> Array:
         """Estimate the covariance of the coefficients fitted to the observed sample.
 
         Args:
@@ -261,7 +258,7 @@ class Recalibration:
         return np.asarray((low1 < high0) & (low0 < high1))
 
 
-def _estimate_fold_shifts(rows: Scored, logit: Array) -> Array:
+def _estimate_fold_shifts(rows: Rows, logit: Array) -> Array:
     weights, zeros = rows.weights.matrix[0], np.broadcast_to(0.0, len(rows))
     if np.ptp(rows.fold) == 0 or not 0 < rows.weights.mean(rows.y)[0] < 1:
         return zeros

@@ -6,16 +6,14 @@ larger p-value is reported: the first test ignores clusters, and the second is u
 small counts.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from heldout.arrays import Array
 from heldout.stats import linalg
-
-if TYPE_CHECKING:
-    from heldout.plugins.scored import Scored
+from heldout.stats.rows import Rows
 
 # A count with a smaller variance is tested against its exact distribution.
 _MAX_EXACT_COUNT_VARIANCE = 100
@@ -34,7 +32,7 @@ def compute_effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def run_mean_test(rows: Scored) -> TestResult:
+def run_mean_test(rows: Rows) -> TestResult:
     """Test that the mean z-score is 0, by a t test."""
     n, variance = _compute_size_and_variance(rows)
     if not variance > 0:
@@ -44,7 +42,7 @@ def run_mean_test(rows: Scored) -> TestResult:
     return _adjust_for_design(rows, rows.z, TestResult(mean, se, p))
 
 
-def run_variance_test(rows: Scored) -> TestResult:
+def run_variance_test(rows: Rows) -> TestResult:
     """Test that the variance of the z-scores is 1, by a two-sided chi-square test."""
     n, variance = _compute_size_and_variance(rows)
     if not variance >= 0:
@@ -55,7 +53,7 @@ def run_variance_test(rows: Scored) -> TestResult:
     return _adjust_for_design(rows, (rows.z - rows.weights.mean(rows.z)) ** 2, result)
 
 
-def run_count_test(rows: Scored, indicators: Array, probabilities: Array) -> TestResult:
+def run_count_test(rows: Rows, indicators: Array, probabilities: Array) -> TestResult:
     """Test the weighted mean of the 0/1 `indicators` against that of their `probabilities`."""
     weights = rows.weights.matrix[0] / rows.weights.total[0]
     observed, expected = float(weights @ indicators), float(weights @ probabilities)
@@ -78,7 +76,7 @@ def run_count_test(rows: Scored, indicators: Array, probabilities: Array) -> Tes
     return _adjust_for_design(rows, indicators - probabilities, result)
 
 
-def run_score_test(rows: Scored, terms: Array, p: Array, nuisance: Array | None = None) -> float:
+def run_score_test(rows: Rows, terms: Array, p: Array, nuisance: Array | None = None) -> float:
     """Run a score test for adding terms to the log odds of a binary prediction.
 
     With few events the statistic has a heavier tail than chi-square, so a scaled chi-square with
@@ -111,7 +109,7 @@ def run_score_test(rows: Scored, terms: Array, p: Array, nuisance: Array | None 
     return float(np.max(tails))
 
 
-def run_wald_test(rows: Scored, contributions: Array) -> float:
+def run_wald_test(rows: Rows, contributions: Array) -> float:
     """Return the design-based p-value for zero column totals of `contributions` (rows, k)."""
     k, df = contributions.shape[1], rows.design.df
     if df < k:
@@ -131,7 +129,7 @@ def orthonormal(terms: Array, weights: Array) -> Array:
     return np.asarray(terms @ (directions[:, retained] / np.sqrt(variances[retained])))
 
 
-def _compute_null_variances(rows: Scored, p: Array, variance: Array) -> Array:
+def _compute_null_variances(rows: Rows, p: Array, variance: Array) -> Array:
     """Return the variance of each row's weight times y - p, where y has the variance `variance`.
 
     A censoring weight depends on the outcome, so it is replaced by its mean in each class.
@@ -147,13 +145,13 @@ def _compute_null_variances(rows: Scored, p: Array, variance: Array) -> Array:
     return np.asarray(unadjusted**2 * variance * ((1 - p) * event + p * non_event))
 
 
-def _compute_size_and_variance(rows: Scored) -> tuple[float, float]:
+def _compute_size_and_variance(rows: Rows) -> tuple[float, float]:
     with np.errstate(invalid="ignore"):
         variance = float(rows.weights.variance(rows.z)[0])
     return compute_effective_size(rows.weights.matrix[0]), variance
 
 
-def _adjust_for_design(rows: Scored, values: Array, result: TestResult) -> TestResult:
+def _adjust_for_design(rows: Rows, values: Array, result: TestResult) -> TestResult:
     """Combine `result`, a test of the mean of `values`, with the design-based t test."""
     if rows.independent:
         return result

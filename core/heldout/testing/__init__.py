@@ -13,11 +13,11 @@ from typing import Any
 import attrs
 lazy import pytest
 
+from heldout.contracts.plugin import Plugin
 from heldout.errors import PluginError
 from heldout.execution.tasks import limit_threads
-from heldout.plugins import options, registry
-from heldout.plugins.base import Plugin
-from heldout.testing import estimands, learners, metrics, sampling
+from heldout.registry import options, registry
+from heldout.testing import analyses, estimands, learners, metrics, sampling
 from heldout.testing.case import Case, check_pickling
 
 __all__ = ["Check", "checks", "conformance"]
@@ -28,6 +28,7 @@ _SELECTORS_BY_KIND = {
     "splitter": sampling.select_splitter_checks,
     "resampler": sampling.select_resampler_checks,
     "estimand": estimands.select_checks,
+    "analysis": analyses.select_checks,
 }
 
 

@@ -10,19 +10,18 @@ import pandas as pd
 lazy import joblib
 
 from heldout.arrays import Array
+from heldout.contracts.outcome_type import View, get_outcome_type
+from heldout.contracts.repeat import Repeat
+from heldout.contracts.scored import Scored
 from heldout.data.cohort import Cohort, read_cohort
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import read_table
 from heldout.distributions.predictive import Predictive
 from heldout.errors import PluginError, SettingsError, describe_error
-from heldout.evaluation.views import View
-from heldout.execution.context import RunContext
 from heldout.execution.serialization import Payload
 from heldout.outcomes import OUTCOME_TYPES, detect_outcome
-from heldout.plugins.registry import get_plugin_kind
-from heldout.plugins.scored import Scored
-from heldout.training.partition import Repeat
+from heldout.registry.registry import get_plugin_kind
 
 _ROW_COUNT = 120
 
@@ -73,8 +72,8 @@ class Case:
 
     def list_views(self, sample: Sample) -> list[View]:
         """Return the outcome's views of `sample`, which has the case's rows."""
-        cohort, context = attrs.evolve(self.cohort, sample=sample), RunContext.create(0, 1)
-        return sample.outcome.list_views(cohort, np.arange(len(sample)), context)
+        cohort = attrs.evolve(self.cohort, sample=sample)
+        return get_outcome_type(sample.outcome).list_views(cohort, np.arange(len(sample)))
 
     @property
     def plugin(self) -> Any:

@@ -6,10 +6,10 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.distributions.discrete import Discrete
 from heldout.distributions.predictive import Distribution, Predictive
-from heldout.plugins.scored import Scored
 from heldout.testing.case import (
     Case,
     assign_weights,
@@ -155,7 +155,9 @@ def _check_distribution(prediction: Distribution, sample: Sample) -> None:
     for level in (0.3, 0.9):
         quantiles = prediction.quantile(level)
         is_reached = np.isposinf(quantiles) | (prediction.cdf(quantiles) >= level - 1e-6)
-        is_least = sample.time is not None or not np.any(
+        # A risk at the horizon alone has no quantiles.
+        is_reached |= np.isnan(quantiles) & sample.outcome.has_follow_up
+        is_least = sample.outcome.has_follow_up or not np.any(
             prediction.cdf(np.nextafter(quantiles, -np.inf)) > level + 1e-6
         )
         require(
@@ -175,9 +177,12 @@ def _check_distribution(prediction: Distribution, sample: Sample) -> None:
             "The predicted cdf() has steps, so its z-scores are not normal. Derive a distribution "
             "of counts from heldout.Discrete.",
         )
-    if sample.time is not None:
+    if sample.outcome.has_follow_up:
         times = np.sort(
-            [*np.quantile(sample.time, np.linspace(0, 1, 11)), *sample.outcome.horizons]
+            [
+                *np.quantile(sample.outcome_values[-1], np.linspace(0, 1, 11)),
+                *sample.outcome.horizons,
+            ]
         )
         risks = np.array([prediction.cdf(time) for time in times])
         risks = risks[~np.isnan(risks).all(axis=1)]  # a model may predict only at the horizons
@@ -191,7 +196,7 @@ def _summarize(prediction: Predictive, sample: Sample) -> Array:
     """Return each row's mean and one value of its cdf, which reflects the spread or the curve."""
     if not isinstance(prediction, Distribution):
         return prediction.mean
-    value = np.quantile(sample.y if sample.time is None else sample.time, 0.25)
+    value = np.quantile(sample.outcome_values[-1], 0.25)
     return np.column_stack([prediction.mean, prediction.cdf(float(value))])
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heldout.arrays import Array
+from heldout.contracts.outcome_type import get_outcome_type
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.errors import PluginError, describe_error
-from heldout.evaluation.scores import score_block
-from heldout.plugins.resolution import LabelledPlugin
-from heldout.plugins.scored import Scored
+from heldout.scoring.scores import score_block
 from heldout.stats.weights import Weights
 from heldout.testing.case import (
     Case,
@@ -131,7 +132,7 @@ def check_direction(case: Case) -> None:
 def _make_rows(case: Case, sample: Sample | None = None, inverted: bool = False) -> Scored:
     """Return calibrated predictions with ties or, if `inverted`, anticorrelated ones."""
     original, noise = case.sample, np.random.default_rng(0).normal(size=len(case.sample))
-    prediction = original.outcome.simulate_prediction(original, noise, inverted)
+    prediction = get_outcome_type(original.outcome).simulate_prediction(original, noise, inverted)
     sample = original if sample is None else sample
     metrics = [LabelledPlugin(case.original.name, case.original)]
     view = next(view for view in case.list_views(sample) if view.select_metrics(metrics))

@@ -6,13 +6,13 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.splitter import Fold
 from heldout.data.sample import Sample
 from heldout.execution.replicates import Replicates
 from heldout.execution.seeds import Stream
-from heldout.plugins.resolution import LabelledPlugin
-from heldout.plugins.splitter import Fold
+from heldout.splitting.folds import attach_keys, find_fold_violation
 from heldout.testing.case import Case, copy_by_pickling, hash_state, require, require_unchanged
-from heldout.training.folds import attach_keys, find_fold_violation
 
 _REPLICATE_COUNT = 256
 

@@ -5,12 +5,12 @@ import json
 import attrs
 import numpy as np
 
+from heldout.contracts.learner import Model
 from heldout.errors import PluginError, describe_error
-from heldout.plugins.learner import Model
+from heldout.fitted.saving.codec import Decoder, Encoder
+from heldout.fitted.saving.probes import summarize_prediction
 from heldout.state import find_savable_class, is_savable
 from heldout.testing.case import Case, require
-from heldout.training.saving.codec import Decoder, Encoder
-from heldout.training.saving.probes import summarize_prediction
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, train
 
 
@@ -32,7 +32,7 @@ def check_saving(case: Case) -> None:
             f"The model cannot be saved and loaded. {describe_error(error)}"
         ) from error
     restored = attrs.evolve(original, model=model)
-    value = float(np.median(sample.y if sample.time is None else sample.time))
+    value = float(np.median(sample.outcome_values[-1]))
     for setting in UNCERTAINTY_SETTINGS:
         expected, actual = (
             summarize_prediction(item.select_uncertainty(setting).predict(sample.x), value)

@@ -1,1 +1,1 @@
-"""Fitting learners: folds, refits, calibrators and the reuse guard."""
+"""Fitting a learner: once, in each fold, and in each replicate."""

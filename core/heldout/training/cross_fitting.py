@@ -8,16 +8,16 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Index
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Point, Predictive
 from heldout.execution.tasks import Task
 from heldout.execution.workers import run_in_processes
 from heldout.messages import Failure
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin
-from heldout.plugins.scored import Scored
-from heldout.training.folds import make_inner_folds
-from heldout.training.partition import Partition
+from heldout.splitting.folds import make_inner_folds
+from heldout.splitting.partition import Partition
 from heldout.training.trained import Trained, train
 
 # Named predictions or arrays, each with one entry for each test row.
@@ -44,7 +44,7 @@ class FoldJob:
 
 
 @attrs.frozen(eq=False)
-class CrossFit:
+class CrossFitResult:
     """The results of one job in all folds.
 
     Attributes:
@@ -60,7 +60,7 @@ class CrossFit:
     has_uncertainty: bool
 
 
-def cross_fit(job: FoldJob, partition: Partition, seed: int) -> CrossFit:
+def cross_fit(job: FoldJob, partition: Partition, seed: int) -> CrossFitResult:
     """Run a job in this process. An error in the learner propagates."""
     fits = [_run_fold(job, index, seed, partition) for index in range(len(partition.folds))]
     return _merge_folds(fits, partition)
@@ -68,7 +68,7 @@ def cross_fit(job: FoldJob, partition: Partition, seed: int) -> CrossFit:
 
 def cross_fit_in_workers(
     jobs: Sequence[FoldJob], partition: Partition, seed: int, worker_count: int
-) -> list[CrossFit | Failure]:
+) -> list[CrossFitResult | Failure]:
     """Run each job in parallel. An error in a learner becomes that job's `Failure`."""
     fold_indices = range(len(partition.folds))
     tasks = [
@@ -119,11 +119,11 @@ def _predict_rows(model: Trained, test: Sample, indices: Index) -> Outputs:
     return {"prediction": model.predict(test.x)}
 
 
-def _run_fold(job: FoldJob, fold_index: int, seed: int, partition: Partition) -> CrossFit:
+def _run_fold(job: FoldJob, fold_index: int, seed: int, partition: Partition) -> CrossFitResult:
     fold = partition.folds[fold_index]
     model = job.train(job.learner.plugin, job.transform(partition.training.take(fold.train)), seed)
     test = job.transform(partition.testing.take(fold.test))
-    return CrossFit(
+    return CrossFitResult(
         [job.predict(model, test, fold.test)],
         (*model.notes(), *model.levels.describe_absent_levels(test.x)),
         (tuple(model.history()),),
@@ -131,7 +131,7 @@ def _run_fold(job: FoldJob, fold_index: int, seed: int, partition: Partition) ->
     )
 
 
-def _find_failure(results: Sequence[CrossFit | Failure]) -> Failure | None:
+def _find_failure(results: Sequence[CrossFitResult | Failure]) -> Failure | None:
     for number, result in enumerate(results, start=1):
         if isinstance(result, Failure):
             suffix = f" (fold {number})" if len(results) > 1 else ""
@@ -139,13 +139,13 @@ def _find_failure(results: Sequence[CrossFit | Failure]) -> Failure | None:
     return None
 
 
-def _merge_folds(fits: Sequence[CrossFit], partition: Partition) -> CrossFit:
+def _merge_folds(fits: Sequence[CrossFitResult], partition: Partition) -> CrossFitResult:
     outputs = []
     for fold_indices in partition.group_by_repeat():
         order = partition.get_row_order(fold_indices)
         parts = [fits[index].outputs[0] for index in fold_indices]
         outputs.append({name: _merge_rows([p[name] for p in parts], order) for name in parts[0]})
-    return CrossFit(
+    return CrossFitResult(
         outputs,
         tuple(dict.fromkeys(note for fit in fits for note in fit.notes)),
         tuple(history for fit in fits for history in fit.histories),
@@ -154,6 +154,9 @@ def _merge_folds(fits: Sequence[CrossFit], partition: Partition) -> CrossFit:
 
 
 def _merge_rows(parts: list[Any], order: Index) -> Any:
+    for part in parts:
+        if isinstance(part, Failure):
+            return part
     if isinstance(parts[0], Predictive):
         return Predictive.concatenate(parts).take(order)
     return np.concatenate(parts)[order]

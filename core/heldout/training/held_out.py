@@ -1,30 +1,32 @@
 """Each learner's predictions of the test rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
+from heldout.errors import PluginError, describe_error
 from heldout.execution.context import RunContext
 from heldout.messages import Failure, Note
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin
+from heldout.splitting.fold_pairs import FoldPairs
+from heldout.splitting.partition import Partition
 from heldout.training.cross_fitting import (
-    CrossFit,
+    CrossFitResult,
     FoldJob,
     Outputs,
     cross_fit_in_workers,
     train_distribution,
 )
-from heldout.training.fold_pairs import FoldPairs
-from heldout.training.partition import Partition
 from heldout.training.trained import Trained, Uncertainty, describe_uncertainty
 
-_PERMUTATION_COUNT = 5
+_MEASURE_PREFIX = "analysis "
+type FoldMeasure = Callable[[Trained, Sample, int], Array]
 
 
 @attrs.frozen(eq=False)
@@ -35,15 +37,14 @@ class HeldOut:
         predictions: For each repeat, the predictions in row order.
         notes: What the reader of the learner's report should know.
         histories: Each fold's training losses.
-        loss_increases: How much permuting each predictor adds to each row's squared error, if
-            importance was requested. Shape (rows, predictors).
+        measurements: What each analysis measured in the test rows, averaged over the repeats.
         fold_pairs: The refits without pairs of folds, if they were requested and are needed.
     """
 
     predictions: Sequence[Predictive]
     notes: Sequence[Note] = ()
     histories: Sequence[Sequence[float]] = ()
-    loss_increases: Array | None = None
+    measurements: Mapping[str, Array | Failure] = attrs.field(factory=dict)
     fold_pairs: FoldPairs | None = None
 
 
@@ -52,7 +53,7 @@ def predict_held_out(
     partition: Partition,
     uncertainty: Uncertainty,
     context: RunContext,
-    importance: bool = False,
+    measures: Mapping[str, FoldMeasure] = frozendict(),
     *,
     fold_pairs: bool = False,
 ) -> dict[str, HeldOut | Failure]:
@@ -60,23 +61,23 @@ def predict_held_out(
 
     `fold_pairs` adds the refits that intervals need under cross-validation.
     """
-    predict = partial(_predict_fold, uncertainty, context.learner_seed if importance else None)
+    predict = partial(_predict_fold, uncertainty, measures, context.learner_seed)
     jobs = [FoldJob(learner, predict, train_distribution) for learner in learners]
     fits = cross_fit_in_workers(jobs, partition, context.learner_seed, context.worker_count)
     results: dict[str, HeldOut | Failure] = {
         learner.label: fit
         if isinstance(fit, Failure)
-        else _collect(fit, learner.label, uncertainty)
+        else _collect(fit, learner.label, uncertainty, measures)
         for learner, fit in zip(learners, fits, strict=True)
     }
     if fold_pairs and (pairs := FoldPairs.select(partition, context.seed)) is not None:
-        survivors = {k: fit for k, fit in results.items() if isinstance(fit, HeldOut)}
-        predict = partial(_predict_fold, uncertainty, None)
-        jobs = [attrs.evolve(j, predict=predict) for j in jobs if j.learner.label in survivors]
+        successes = {k: fit for k, fit in results.items() if isinstance(fit, HeldOut)}
+        predict = partial(_predict_fold, uncertainty, {}, context.learner_seed)
+        jobs = [attrs.evolve(j, predict=predict) for j in jobs if j.learner.label in successes]
         refits = cross_fit_in_workers(
             jobs, pairs.partition, context.learner_seed, context.worker_count
         )
-        for (label, fit), refit in zip(survivors.items(), refits, strict=True):
+        for (label, fit), refit in zip(successes.items(), refits, strict=True):
             outputs = [] if isinstance(refit, Failure) else refit.outputs
             refitted = attrs.evolve(pairs, predictions=[pair["prediction"] for pair in outputs])
             results[label] = attrs.evolve(fit, fold_pairs=refitted)
@@ -93,39 +94,37 @@ def describe_fit(
 
 def _predict_fold(
     uncertainty: Uncertainty,
-    permutation_seed: int | None,
+    measures: Mapping[str, FoldMeasure],
+    seed: int,
     model: Trained,
     test: Sample,
     indices: Index,
 ) -> Outputs:
     model = model.select_uncertainty(uncertainty)
-    prediction = model.predict(test.x)
-    if permutation_seed is None:
-        return {"prediction": prediction}
-    increases = _compute_loss_increases(model, test, prediction, permutation_seed)
-    return {"prediction": prediction, "loss_increases": increases}
+    outputs: Outputs = {"prediction": model.predict(test.x)}
+    for label, measure in measures.items():
+        try:
+            values = np.asarray(measure(model, test, seed), np.float64)
+            if values.shape[:1] != (len(test),):
+                raise PluginError(f"It must return {len(test)} rows; got shape {values.shape}.")
+            outputs[_MEASURE_PREFIX + label] = values
+        except Exception as error:
+            failure = Failure("analysis", label, "measure_fold()", describe_error(error))
+            outputs[_MEASURE_PREFIX + label] = failure
+    return outputs
 
 
-def _compute_loss_increases(
-    model: Trained, test: Sample, prediction: Predictive, seed: int
-) -> Array:
-    rng, increases = np.random.default_rng(seed), np.zeros(test.x.values.shape)
-    probabilities = None if test.weights is None else test.weights / test.weights.sum()
-    errors = test.outcome.compute_squared_errors(test, prediction)
-    for _ in range(_PERMUTATION_COUNT):
-        # Under sampling weights, replacement values are drawn as the population supplies them.
-        donors = rng.choice(len(test), len(test), probabilities is not None, probabilities)
-        for j, name in enumerate(test.x.names):
-            permuted = model.predict(test.x.assign(name, test.x.values[donors, j]))
-            increases[:, j] += test.outcome.compute_squared_errors(test, permuted) - errors
-    return increases / _PERMUTATION_COUNT
-
-
-def _collect(fit: CrossFit, label: str, uncertainty: Uncertainty) -> HeldOut:
-    increases = [repeat["loss_increases"] for repeat in fit.outputs if "loss_increases" in repeat]
+def _collect(
+    result: CrossFitResult, label: str, uncertainty: Uncertainty, measures: Iterable[str]
+) -> HeldOut:
+    measurements = {}
+    for name in measures:
+        repeats = [outputs[_MEASURE_PREFIX + name] for outputs in result.outputs]
+        failures = [values for values in repeats if isinstance(values, Failure)]
+        measurements[name] = failures[0] if failures else np.mean(repeats, axis=0)
     return HeldOut(
-        [repeat["prediction"] for repeat in fit.outputs],
-        describe_fit(label, fit.notes, uncertainty, fit.has_uncertainty),
-        fit.histories,
-        np.mean(increases, axis=0) if increases else None,
+        [outputs["prediction"] for outputs in result.outputs],
+        describe_fit(label, result.notes, uncertainty, result.has_uncertainty),
+        result.histories,
+        measurements,
     )

@@ -11,6 +11,8 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.sample import Sample
 from heldout.errors import describe_error
 from heldout.execution.checkpoints import ReplicateCache
@@ -19,8 +21,6 @@ from heldout.execution.replicates import Replicates
 from heldout.execution.tasks import Task
 from heldout.execution.workers import count_task_slots, run_in_processes, split_into_blocks
 from heldout.messages import Failure
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin
 from heldout.training.trained import Trained, train
 
 # Enough tasks to balance the load, and few enough that their overhead is negligible.

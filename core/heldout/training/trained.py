@@ -3,26 +3,24 @@
 import itertools
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 import numpy as np
 
+from heldout.contracts.equation import Equation
+from heldout.contracts.learner import Learner, Model
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.features import Features
+from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.sample import Sample
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Point, Predictive
 from heldout.errors import PluginError, SettingsError, describe_error, format_list
+from heldout.imputation.single import Imputer, fit_imputer
 from heldout.messages import Note
-from heldout.plugins.equation import Equation
-from heldout.plugins.learner import Learner, Model
-from heldout.plugins.resolution import LabelledPlugin
 from heldout.state import savable
-from heldout.training.imputation import Imputer, fit_imputer
 from heldout.training.levels import TrainingLevels
-
-if TYPE_CHECKING:
-    from heldout.outcomes.base import OutcomeType
 
 type Uncertainty = Literal["total", "conditional"]
 
@@ -48,7 +46,7 @@ class Trained(Model):
     """
 
     model: Model
-    outcome: OutcomeType
+    outcome: OutcomeEncoding[Sample]
     levels: TrainingLevels
     fit_notes: tuple[str, ...]
     imputer: Imputer | None = None

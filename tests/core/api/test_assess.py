@@ -276,7 +276,7 @@ def test_report_renders_plots_and_notebook_html(outcome, kinds):
         assert report.plot(kind)._repr_png_().startswith(b"\x89PNG")
     assert report._repr_html_().count("<table") == 4
     with pytest.raises(heldout.SettingsError, match="There are: "):
-        report.plot("roc")
+        report.plot("effects")
 
 
 def test_significant_conditional_test_always_produces_finding():

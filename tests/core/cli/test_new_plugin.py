@@ -11,7 +11,7 @@ import pytest
 import heldout
 import heldout.testing
 from heldout.cli.new_plugin import new_plugin
-from heldout.plugins.hooks import KINDS
+from heldout.registry.hooks import KINDS
 from tests.support import ROOT, run_command
 
 
@@ -52,6 +52,7 @@ def test_generated_plugins_install_pass_tests_and_run(tmp_path, monkeypatch):
         resampler = { name = "my_resampler", replicates = 20 }
         refit_resampler = { name = "my_resampler", replicates = 20 }
         estimands = ["my_estimand"]
+        analyses = ["my_analysis"]
         """
     )
     process = run_command("run", "study.toml", "--jobs", 1, env=environment)
@@ -59,6 +60,7 @@ def test_generated_plugins_install_pass_tests_and_run(tmp_path, monkeypatch):
     result = heldout.load("study-results")
     assert result.metrics.lower.notna().all()
     assert result.effects.estimate.between(20, 60).all()
+    assert result.my_analysis["n"].sum() == len(result.predictions)
 
 
 @pytest.mark.parametrize("outcome", ["survival", "multiclass"])

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 
 import heldout
 from heldout.data.features import Column
-from heldout.data.labels import LabelledCode
+from heldout.labels import LabelledCode
 from tests.support import run_study, simulate_cohort
 
 GRADES = ["low", "mid", "high"]

@@ -2,7 +2,6 @@ import re
 import subprocess
 import sys
 
-import attrs
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import heldout
-from heldout.plugins.descriptions import get_title
-from heldout.plugins.registry import get_registry
-from heldout.results.display.methods import build_checklist
-from heldout.results.plots.calibration import _compute_group_limits
+from heldout.analyses.diagnostics.calibration_plot import _compute_group_limits
+from heldout.registry.descriptions import get_title
+from heldout.registry.registry import get_registry
 from tests.support import REFERENCE, make_bootstrap, run_study, simulate_cohort
 
 
@@ -93,7 +91,7 @@ def test_saved_page_has_display_names_and_draws_each_figure_once(result, tmp_pat
     assert "Observed risk" in (tmp_path / "figure_calibration.svg").read_text(encoding="utf-8")
     text = re.sub(r"base64,[^\"]*", "", page)
     assert not re.findall(r"`|\bNaN\b|\bnan\b|citl|oe_ratio|calibration_slope|net_benefit", text)
-    for expected in ("Net benefit at 20%", "Sensitivity at 40%", "Prediction interval"):
+    for expected in ("Net benefit at 20%", "Sensitivity at 40%", "Pooled estimate"):
         assert expected in text
     age = result.coefficients.set_index("term").loc["age"]
     assert f"{age.odds_ratio:.3f} <small>({age.odds_ratio_lower:.3f}, " in text
@@ -112,7 +110,7 @@ def test_figures_print_their_numbers(result):
     assert f"Slope {slope.estimate:.2f} ({slope.lower:.2f}, {slope.upper:.2f})" in statistics
     pooled = result.pooled.set_index("metric").loc["auc"]
     texts = list_figure_texts(result.plot("pooled"))
-    assert f"({pooled.prediction_lower:.3f}, {pooled.prediction_upper:.3f})" in texts
+    assert f"{pooled.estimate:.3f} ({pooled.lower:.3f}, {pooled.upper:.3f})" in texts
     lines = result.plot("decision_curve").axes[0].lines
     assert [line.get_xdata()[0] for line in lines[-2:]] == [0.2, 0.4]
 
@@ -121,14 +119,6 @@ def test_group_limits_are_wilson_limits():
     groups = pd.DataFrame({"observed": [0.2, 0], "se": [(0.16 / 50) ** 0.5, 0], "n": 50})
     expected = [[0.1124, 0], [0.3304, 0.0713]]
     np.testing.assert_allclose(_compute_group_limits(groups), expected, atol=1e-4)
-
-
-def test_checklist_claims_heterogeneity_only_with_pooled_estimates(result):
-    def get_source(result):
-        return {row[0]: row[2] for row in build_checklist(result._build_view()).rows}["12d, 23b"]
-
-    assert get_source(result) == "this report"
-    assert get_source(attrs.evolve(result, pooled=result.pooled[:0])).startswith("the author")
 
 
 def test_each_horizon_has_its_own_panels(cohort):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import heldout
-from heldout.results.display.grids import mark_best
+from heldout.analyses.performance.blocks import mark_best
 from tests.support import ROOT, make_bootstrap, run_study, simulate_cohort
 
 MARKUP = "<script>document.title='ran'</script><b>$x^$</b>"
@@ -73,7 +73,7 @@ def test_inapplicable_sections_are_omitted(tmp_path):
     page = render_html(result, tmp_path)
     assert list_section_titles(page) == [
         *("Findings", "Performance", "Discrimination", "Calibration", "Net benefit"),
-        *("Further measures", "Participants", "Diagnostics", "Methods", "TRIPOD+AI"),
+        *("Diagnostics", "Participants", "Methods", "TRIPOD+AI"),
     ]
     assert "20 bootstrap resamples" in page
     assert "At the threshold" not in page

@@ -21,7 +21,7 @@ INTERRUPTED_SAVE_SCRIPT = """
 import attrs, os, signal, sys, heldout
 directory, fatal_event, fatal_name = sys.argv[1:]
 old = heldout.load(directory)
-new = attrs.evolve(old, metrics=old.metrics[:1], flow=old.flow[:1])
+new = attrs.evolve(old, tables=old.tables | {"metrics": old.metrics[:1], "flow": old.flow[:1]})
 
 def kill_on_event(event, arguments):
     if event == fatal_event and fatal_name in str(arguments[:2]):

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import heldout
-from heldout.evaluation import scores
 from heldout.execution import replicates
+from heldout.scoring import scores
 from heldout.stats.buckets import BucketWeights
 from tests.support import make_bootstrap, simulate_cohort
 

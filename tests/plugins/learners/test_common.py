@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import heldout
-from heldout.plugins.resolution import resolve
+from heldout.registry.resolution import resolve
 from tests.plugins.learners.support import fit_predict
 from tests.support import get_estimates, make_sample, run_study, simulate_cohort
 

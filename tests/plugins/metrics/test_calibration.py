@@ -4,7 +4,7 @@ import statsmodels.api as sm
 from scipy.special import expit, logit
 
 import heldout
-from heldout.plugins.resolution import resolve_all
+from heldout.registry.resolution import resolve_all
 from tests.support import make_bootstrap, score_predictions, simulate_cohort
 
 

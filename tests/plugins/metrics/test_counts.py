@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import heldout
-from heldout.plugins.registry import get_registry
+from heldout.registry.registry import get_registry
 from heldout.stats import Recalibration
 from tests.plugins.support import QUICK_SETTINGS
 

@@ -1,5 +1,6 @@
 """Calibrators of predicted risks."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import attrs
@@ -7,12 +8,12 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array, Index
-from heldout.distributions.bernoulli import Bernoulli
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.scored import Scored
+from heldout.distributions.bernoulli import CLIP_EPSILON, Bernoulli
 from heldout.distributions.predictive import Distribution
-from heldout.plugins.scored import Scored
 from heldout.state import savable
 from heldout.stats.recalibration import Recalibration
-from heldout.training.calibrators import Calibrator
 
 _MIN_BLOCK_ROWS = 5
 
@@ -31,6 +32,13 @@ class LogisticCalibrator(Calibrator):
         shift, *tilts = recalibration.fit("line" if fit_slope else "level", rows.weights)[0]
         tilt = float(sum(tilts))
         return cls(float(shift - tilt * recalibration.centre), 1 + tilt)
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        return [
+            f"{risk} = 1 / (1 + exp(-({self.intercept:.8g} {self.slope:+.8g} * "
+            f"logit(clip({risk}, {CLIP_EPSILON:g}, 1 - {CLIP_EPSILON:g})))))"
+            for risk in outputs
+        ]
 
     def apply(self, prediction: Distribution) -> Distribution:
         log_odds = Bernoulli(prediction.mean).logit
@@ -62,6 +70,11 @@ class IsotonicCalibrator(Calibrator):
         centres = expected / weights
         risks = (events + centres) / (weights + 1)
         return cls(centres, scipy.optimize.isotonic_regression(risks, weights=weights).x)
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        points = (", ".join(f"{v:.8g}" for v in values) for values in (self.centres, self.risks))
+        arguments = ", ".join(f"[{text}]" for text in points)
+        return [f"{risk} = interp({risk}, {arguments})" for risk in outputs]
 
     def apply(self, prediction: Distribution) -> Distribution:
         return Bernoulli(np.interp(prediction.mean, self.centres, self.risks))

@@ -5,11 +5,11 @@ import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Index
-from heldout.data.survey import SurveyDesign
-from heldout.plugins.scored import Scored
+from heldout.contracts.scored import Scored
 from heldout.stats.linalg import compute_row_products
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.recalibration import Recalibration
+from heldout.stats.survey import SurveyDesign
 from heldout.stats.weights import Weights
 
 _DECISION_THRESHOLDS = np.arange(1, 100) / 100
@@ -55,6 +55,7 @@ class RiskDistribution:
                 "predicted": np.bincount(group, self._weights * self._p) / weights,
                 "observed": observed,
                 "se": np.sqrt(variances) / weights,
+                "is_final": True,
             }
         )
 

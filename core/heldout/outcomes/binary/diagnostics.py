@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
+from heldout.contracts.calibration_tests import CalibrationTests, Claim, DriftWording, LevelTest
+from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.errors import format_count
-from heldout.evaluation.calibration_tests import CalibrationTests, Claim, DriftWording, LevelTest
-from heldout.evaluation.smoother import DriftCurve, Smoother
 from heldout.outcomes.binary.curves import RiskDistribution, build_calibration_curve
-from heldout.plugins.scored import Scored
 from heldout.stats.recalibration import Recalibration
 from heldout.stats.significance import TestResult, run_count_test, run_score_test
+from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_PROPORTIONS = np.array([0.01, 0.05, 0.1])
 # With fewer rows of either class, the test of a slope does not hold its level.

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.outcome_type import OutcomeType
+from heldout.contracts.scored import Scored
 from heldout.data.cells import Label, describe_counts, read_labels
-from heldout.data.outcome import count_classes, find_label, order_binary_labels
+from heldout.data.class_labels import count_classes, find_label, order_binary_labels
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.calibrators import IsotonicCalibrator, LogisticCalibrator
 from heldout.outcomes.binary.curves import RiskDistribution, build_roc_over_folds
 from heldout.outcomes.binary.diagnostics import RiskTests
-from heldout.plugins.scored import Scored
 from heldout.state import savable
-from heldout.training.calibrators import Calibrator
 
 
 @savable("binary_outcome")
@@ -33,6 +33,7 @@ class BinaryOutcome(OutcomeType):
     labels: tuple[Label, Label]
 
     kind = "binary"
+    is_categorical = True
     calibration_tests = RiskTests()
     calibration_methods = ("logistic", "intercept", "isotonic")
     report_sections: ClassVar = {

@@ -1,5 +1,6 @@
 """The calibrator of a predicted continuous distribution."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import attrs
@@ -7,6 +8,7 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array
+from heldout.contracts.calibrator import Calibrator
 from heldout.distributions.discrete import Discrete, DiscreteTransformed
 from heldout.distributions.predictive import Concatenation, Distribution
 from heldout.distributions.shash import Shash, ShashTransformed
@@ -14,7 +16,6 @@ from heldout.state import savable
 from heldout.stats.quadrature import compute_normal_nodes
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.significance import compute_effective_size
-from heldout.training.calibrators import Calibrator
 
 # The priors, which are centred on no change.
 _SHIFT_PRIOR_ODDS = 4  # that there is any shift
@@ -71,6 +72,10 @@ class ShashCalibrator(Calibrator):
         unit_mean, unit_sd = _compute_unit_moments(epsilon, delta)
         sigma = sd / unit_sd
         return cls(*map(float, (mean - sigma * unit_mean, sigma, epsilon, delta)))
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        shape = f"sinh((asinh(z) {self.epsilon:+.8g}) / {self.delta:.8g})"
+        return [f"quantile(z) = quantile({self.mu:.8g} + {self.sigma * self.delta:.8g} * {shape})"]
 
     def apply(self, prediction: Distribution) -> Distribution:
         if isinstance(prediction, Concatenation):

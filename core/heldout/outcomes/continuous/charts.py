@@ -7,11 +7,11 @@ import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Index, Mask
+from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.distributions.continuous import compute_normal_log_density
 from heldout.errors import format_list
-from heldout.plugins.scored import Scored
 from heldout.stats.significance import compute_effective_size
 from heldout.stats.splines import build_natural_spline
 
@@ -120,7 +120,7 @@ def _build_panel(
     columns = {f"centile_{c:g}": curve for c, curve in zip(STORED_CENTILES, curves.T, strict=True)}
     return pd.DataFrame(
         {"covariate": name, "value": values[indices], "observed": observed}
-        | {"group": "", "adjusted_for": format_list(others, most=4), "n": len(members)}
+        | {"group": "", "adjusted_for": format_list(others, max_count=4), "n": len(members)}
         | columns
     )
 

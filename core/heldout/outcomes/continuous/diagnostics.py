@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from heldout.contracts.calibration_tests import CalibrationTests, Claim, DriftWording, LevelTest
+from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.distributions.predictive import to_float_array
-from heldout.evaluation.calibration_tests import CalibrationTests, Claim, DriftWording, LevelTest
-from heldout.evaluation.smoother import DriftCurve, Smoother
 from heldout.outcomes.continuous.charts import build_centile_table, build_quantile_table
-from heldout.plugins.scored import Scored
 from heldout.stats.significance import run_count_test, run_mean_test, run_variance_test
+from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_LEVELS = (0.005, 0.01, 0.025, 0.05)
 _INFINITE_NOTE = "a z-score is infinite"

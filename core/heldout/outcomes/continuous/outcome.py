@@ -9,8 +9,12 @@ import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Index
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.outcome_type import OutcomeType, View
+from heldout.contracts.repeat import Repeat
+from heldout.contracts.scored import Scored
+from heldout.data.class_labels import count_classes, read_numbers
 from heldout.data.cohort import Cohort
-from heldout.data.outcome import count_classes, read_numbers
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
@@ -19,15 +23,9 @@ from heldout.distributions.discrete import randomize_jitter, reset_jitter
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
-from heldout.evaluation.views import View
-from heldout.execution.context import RunContext
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.continuous.calibrators import ShashCalibrator
 from heldout.outcomes.continuous.diagnostics import ZScoreTests
-from heldout.plugins.scored import Scored
 from heldout.state import savable
-from heldout.training.calibrators import Calibrator
-from heldout.training.partition import Repeat
 
 # Surveys code answers as 1, 2, 7 and 9, so this few whole numbers are taken for class codes.
 _MAX_CLASS_CODES = 4
@@ -50,6 +48,7 @@ class ContinuousOutcome(OutcomeType):
     kind = "continuous"
     calibration_tests = ZScoreTests()
     allows_points = has_centiles = True
+    has_classes = False
     calibration_methods = ("logistic",)  # `calibrate`'s default, which selects nothing here
     report_sections: ClassVar = {
         "Calibration": ("centiles", "worm", "coverage"),
@@ -65,7 +64,7 @@ class ContinuousOutcome(OutcomeType):
     def encode(self, frame: pd.DataFrame) -> Array:
         return read_numbers(get_column(frame, self.name))
 
-    def list_views(self, cohort: Cohort, indices: Index, context: RunContext) -> list[View]:
+    def list_views(self, cohort: Cohort, indices: Index) -> list[View]:
         return [_RandomizedView(self)]
 
     def fit_baseline(self, sample: Sample) -> Distribution:

@@ -1,5 +1,6 @@
 """Calibrators of class probabilities. None depends on the order of the classes."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import attrs
@@ -7,13 +8,13 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array
-from heldout.distributions.bernoulli import Bernoulli
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.scored import Scored
+from heldout.distributions.bernoulli import CLIP_EPSILON, Bernoulli
 from heldout.distributions.predictive import Distribution
 from heldout.outcomes.binary.calibrators import IsotonicCalibrator
 from heldout.outcomes.multiclass.views import as_categorical
-from heldout.plugins.scored import Scored
 from heldout.state import savable
-from heldout.training.calibrators import Calibrator
 
 # Under separation or constant predictions, the information per row on the slope tends to zero.
 _MIN_SLOPE_INFORMATION = 1e-7
@@ -56,6 +57,13 @@ class SoftmaxCalibrator(Calibrator):
             tilt = tilt if eigenvalues[0] > _MIN_SLOPE_INFORMATION else np.nan
         return cls(shifts - tilt * np.average(log_p, axis=0, weights=weights), float(1 + tilt))
 
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        lines = [
+            f"{p} = exp({intercept:.8g}) * max({p}, {CLIP_EPSILON:g})**{self.slope:.8g}"
+            for p, intercept in zip(outputs, self.intercepts, strict=True)
+        ]
+        return lines + _format_normalization(outputs)
+
     def apply(self, prediction: Distribution) -> Distribution:
         categorical = as_categorical(prediction)
         logits = self.intercepts + self.slope * categorical.log_p
@@ -76,6 +84,11 @@ class ClasswiseIsotonicCalibrator(Calibrator):
             for index, p in enumerate(np.exp(as_categorical(rows.prediction).log_p).T)
         )
         return cls(tuple(map(IsotonicCalibrator.fit, by_class)))
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        pairs = zip(self.calibrators, outputs, strict=True)
+        lines = [line for calibrator, p in pairs for line in calibrator.format_equation([p])]
+        return lines + _format_normalization(outputs)
 
     def apply(self, prediction: Distribution) -> Distribution:
         categorical = as_categorical(prediction)
@@ -117,3 +130,7 @@ class _SoftmaxLoss:
     def _predict_log_p(self, parameters: Array) -> Array:
         logits = self.offset + parameters[0] * self.term + parameters[1:]
         return np.asarray(scipy.special.log_softmax(logits, axis=1))
+
+
+def _format_normalization(outputs: Sequence[str]) -> list[str]:
+    return [f"total = {' + '.join(outputs)}", *(f"{p} = {p} / total" for p in outputs)]

@@ -10,28 +10,26 @@ import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Index
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.metric import Metric
+from heldout.contracts.outcome_type import OutcomeType, View
+from heldout.contracts.plugin import Plugin
+from heldout.contracts.scored import Scored
 from heldout.data.cells import Label, describe_counts, is_ordered, read_labels
+from heldout.data.class_labels import count_classes, find_label
 from heldout.data.cohort import Cohort
-from heldout.data.outcome import count_classes, find_label
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.categorical import Categorical
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import DataError, PluginError, SettingsError, format_list
-from heldout.evaluation.views import View
-from heldout.execution.context import RunContext
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.diagnostics import RiskTests
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.multiclass.calibrators import ClasswiseIsotonicCalibrator, SoftmaxCalibrator
 from heldout.outcomes.multiclass.probabilities import read_probabilities, sort_labels
 from heldout.outcomes.multiclass.views import ClassView, JointView, as_categorical
-from heldout.plugins.base import Plugin
-from heldout.plugins.metric import Metric
-from heldout.plugins.scored import Scored
 from heldout.state import savable
-from heldout.training.calibrators import Calibrator
 
 MAX_CLASS_COUNT = 50
 # With the metrics of the `marginal` table, the default binary metrics of each class.
@@ -48,6 +46,7 @@ class MulticlassOutcome(OutcomeType):
     labels: tuple[Label, ...]
 
     kind = "multiclass"
+    is_categorical = True
     calibration_tests = RiskTests()
     calibration_methods = ("logistic", "intercept", "isotonic")
     report_sections: ClassVar = {
@@ -109,7 +108,7 @@ class MulticlassOutcome(OutcomeType):
             )
         return plugin if "binary" in plugin.outcomes else None
 
-    def list_views(self, cohort: Cohort, indices: Index, context: RunContext) -> list[View]:
+    def list_views(self, cohort: Cohort, indices: Index) -> list[View]:
         class_views = (
             ClassView(
                 BinaryOutcome(self.name, (f"not {label}", label)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from heldout.arrays import Array
 from heldout.data.cells import Label, to_label
-from heldout.data.outcome import find_label, normalize_case
+from heldout.data.class_labels import find_label, normalize_case
 from heldout.distributions.categorical import Categorical
 from heldout.errors import DataError, SettingsError, format_count, format_list
 

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from heldout.contracts.metric import Metric
+from heldout.contracts.outcome_type import View
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.repeat import Repeat
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.categorical import Categorical
 from heldout.distributions.predictive import Predictive
-from heldout.evaluation.views import View
-from heldout.plugins.metric import Metric
-from heldout.plugins.registry import get_registry
-from heldout.plugins.resolution import LabelledPlugin, resolve
-from heldout.plugins.scored import Scored
-from heldout.training.partition import Repeat
+from heldout.registry.registry import get_registry
+from heldout.registry.resolution import resolve
 
 
 @attrs.frozen(eq=False)

@@ -1,22 +1,20 @@
 """Adapters from binary learners and metrics to a time-to-event outcome."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import attrs
 import numpy as np
 
 from heldout.arrays import Array
+from heldout.contracts.learner import Learner, Model
+from heldout.contracts.metric import Metric
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample, normalize_weights
 from heldout.errors import DataError
-from heldout.plugins.learner import Learner, Model
-from heldout.plugins.metric import Metric
-from heldout.plugins.scored import Scored
+from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.stats.weights import Weights
 from heldout.training.trained import train
-
-if TYPE_CHECKING:
-    from heldout.outcomes.survival.outcome import SurvivalOutcome
 
 
 class HorizonLearner(Learner):
@@ -35,9 +33,10 @@ class HorizonLearner(Learner):
         )
 
     def fit(self, sample: Sample, seed: int) -> Model:
-        follow_up = _get_outcome(sample).build_follow_up(sample.isolate_censoring())
+        follow_up = sample.outcome.build_follow_up(sample.isolate_censoring())
+        assert follow_up is not None
         censoring_weights = follow_up.weights.counts[0] / sample.counts
-        binary = _get_outcome(sample).build_binary_sample(sample)
+        binary = build_binary_sample(sample)
         if not (is_known := censoring_weights > 0).any():
             raise DataError(
                 f"No training row is followed to horizon={sample.outcome.horizons[0]:g}."
@@ -50,7 +49,7 @@ class HorizonLearner(Learner):
         return self.learner.list_factors()
 
     def uses(self, sample: Sample) -> Sequence[str]:
-        return self.learner.uses(_get_outcome(sample).build_binary_sample(sample))
+        return self.learner.uses(build_binary_sample(sample))
 
 
 class _HorizonMetric(Metric):
@@ -97,5 +96,15 @@ def adapt_metric(metric: Metric) -> Metric:
     return _CorrectedHorizonMetric(metric) if is_corrected else _HorizonMetric(metric)
 
 
-def _get_outcome(sample: Sample) -> SurvivalOutcome:
-    return cast("SurvivalOutcome", sample.outcome)
+def build_binary_sample(sample: Sample) -> Sample:
+    """Return the same rows, with the event by the first horizon as their outcome."""
+    assert sample.time is not None
+    y = 1.0 * ((sample.y == 1) & (sample.time <= sample.outcome.horizons[0]))
+    return attrs.evolve(
+        sample,
+        y=y,
+        outcome=BinaryOutcome(sample.outcome.name, (0, 1)),
+        time=None,
+        censoring_table=None,
+        censoring_indices=None,
+    )

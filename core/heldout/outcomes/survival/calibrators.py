@@ -1,21 +1,23 @@
 """Calibrators of cumulative incidence curves."""
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
 from heldout.arrays import Array
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.scored import Scored
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.incidence import Incidence, IncidenceFunction
 from heldout.distributions.predictive import Concatenation, Distribution
 from heldout.errors import DataError
 from heldout.outcomes.binary.calibrators import IsotonicCalibrator, LogisticCalibrator
 from heldout.outcomes.binary.outcome import BinaryOutcome
-from heldout.plugins.scored import Scored
 from heldout.state import savable
 from heldout.stats.censoring import CensoringWeights
 from heldout.stats.recalibration import Recalibration
 from heldout.stats.weights import Weights
-from heldout.training.calibrators import Calibrator
 
 
 @savable("curve_calibrator")
@@ -24,6 +26,9 @@ class CurveCalibrator(Calibrator):
     """One non-decreasing map of the risk at every time, so that a curve stays non-decreasing."""
 
     risk_map: Calibrator
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        return ["# A risk of 0 stays 0.", *self.risk_map.format_equation(outputs)]
 
     def apply(self, prediction: Distribution) -> Distribution:
         if isinstance(prediction, Concatenation):

@@ -1,10 +1,13 @@
 """The selection and the fit of the model from which the censoring weights come."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.features import Features
 from heldout.data.roles import KAPLAN_MEIER
 from heldout.data.sample import CensoringTable, Sample
@@ -14,8 +17,7 @@ from heldout.errors import PluginError, SettingsError, describe_error, format_li
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Note
 from heldout.outcomes.survival.adapters import HorizonLearner
-from heldout.plugins.learner import Learner
-from heldout.plugins.resolution import LabelledPlugin, resolve
+from heldout.registry.resolution import resolve
 from heldout.stats.censoring import FollowUp
 from heldout.stats.weights import Weights
 from heldout.training.cross_fitting import out_of_fold
@@ -63,7 +65,17 @@ class CensoringModel:
             text += (
                 f" The test that censoring depends on {format_list(self.covariates)} gives p {p}."
             )
-        return Note("scoring", "caveat", text)
+        return Note("scoring", "censoring", text)
+
+
+def describe_censoring(settings: Mapping[str, Any]) -> str:
+    """Return the name of the model that `CensoringModel.describe_settings` describes."""
+    if settings["model"] == KAPLAN_MEIER:
+        return "the Kaplan-Meier estimate"
+    name = "Cox" if settings["model"] == "cox" else settings["model"]
+    reason = f", chosen because censoring depended on them (p < {_SIGNIFICANCE_LEVEL})"
+    covariates = format_list(settings["covariates"], max_count=40)
+    return f"a {name} model of censoring on {covariates}{reason * settings['is_default']}"
 
 
 def fit_censoring_model(table: CensoringTable) -> CensoringModel:

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
+from heldout.contracts.scored import Scored
 from heldout.distributions.incidence import has_curve
-from heldout.evaluation.scores import score_block
 from heldout.outcomes.binary.curves import RiskDistribution, build_roc_over_folds
 from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
-from heldout.plugins.resolution import resolve
-from heldout.plugins.scored import Scored
+from heldout.registry.resolution import resolve
+from heldout.scoring.scores import score_block
 from heldout.stats.censoring import FollowUp
 
 _TIME_COUNT = 40

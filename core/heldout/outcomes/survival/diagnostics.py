@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from heldout.contracts.calibration_tests import Claim, LevelTest
+from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
-from heldout.evaluation.calibration_tests import Claim, LevelTest
-from heldout.evaluation.smoother import DriftCurve, Smoother
 from heldout.outcomes.binary.curves import build_calibration_curve
 from heldout.outcomes.binary.diagnostics import RiskTests
 from heldout.outcomes.survival.curves import build_calibration_groups
 from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
-from heldout.plugins.scored import Scored
 from heldout.stats.censoring import MIN_CENSORED_COUNT
 from heldout.stats.significance import TestResult, run_count_test, run_wald_test
+from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_PROPORTIONS = (0.01, 0.05, 0.1)
 _CENSORING_FINDING = (

@@ -1,6 +1,6 @@
 """A time to an event, with censoring and competing events."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self, cast
 
 import attrs
@@ -8,39 +8,36 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array, Index
+from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.learner import Learner
+from heldout.contracts.metric import Metric
+from heldout.contracts.outcome_type import OutcomeType, View
+from heldout.contracts.plugin import Plugin
+from heldout.contracts.scored import Scored
 from heldout.data.cells import Label, describe_counts, read_labels, to_label
+from heldout.data.class_labels import count_classes
 from heldout.data.cohort import Cohort
-from heldout.data.outcome import count_classes
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.incidence import Incidence, IncidenceFunction
 from heldout.distributions.predictive import Concatenation, Distribution, Predictive, to_float_array
-from heldout.errors import DataError, PluginError, SettingsError, format_count
-from heldout.evaluation.record import RunRecord
-from heldout.evaluation.views import View
-from heldout.execution.context import RunContext
+from heldout.errors import DataError, PluginError, SettingsError, format_count, format_list
 from heldout.messages import Note
-from heldout.outcomes.base import OutcomeType
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.survival import times
-from heldout.outcomes.survival.adapters import HorizonLearner
+from heldout.outcomes.survival.adapters import HorizonLearner, build_binary_sample
 from heldout.outcomes.survival.calibrators import fit_curve_calibrator
-from heldout.outcomes.survival.censoring import fit_censoring_model
+from heldout.outcomes.survival.censoring import describe_censoring, fit_censoring_model
 from heldout.outcomes.survival.curves import build_curves
 from heldout.outcomes.survival.diagnostics import HorizonTests
 from heldout.outcomes.survival.statuses import StatusLabels, select_status_labels
 from heldout.outcomes.survival.views import HorizonView
-from heldout.plugins.base import Plugin
-from heldout.plugins.learner import Learner
-from heldout.plugins.metric import Metric
-from heldout.plugins.scored import Scored
 from heldout.state import savable
 from heldout.stats.aalen_johansen import estimate_incidence
 from heldout.stats.censoring import FollowUp
 from heldout.stats.weights import Weights
-from heldout.training.calibrators import Calibrator
 
 # These defaults of a binary outcome are scored only when they are named.
 _NON_DEFAULT_METRICS = {
@@ -74,6 +71,7 @@ class SurvivalOutcome(OutcomeType):
     is_duration: bool = False
 
     kind = "survival"
+    has_follow_up = True
     calibration_tests = HorizonTests()
     calibration_methods = BinaryOutcome.calibration_methods
     report_sections: ClassVar = {
@@ -154,22 +152,28 @@ class SurvivalOutcome(OutcomeType):
             )
         return sample.attach_censoring(roles.censoring_learner, sample.x)
 
-    def describe_cohort(self, cohort: Cohort) -> RunRecord:
-        record = RunRecord()
-        if text := self.describe_competing_events(cohort):
-            record.notes.append(Note("data", "event", text))
-        if (table := cohort.sample.censoring_table) is not None:
-            model = table.compute_once(fit_censoring_model)
-            record.notes.append(model.build_note())
-            record.settings["censoring"] = model.describe_settings()
-        return record
+    def describe_cohort(self, cohort: Cohort) -> tuple[list[Note], dict[str, Any]]:
+        assert cohort.sample.censoring_table is not None
+        model = cohort.sample.censoring_table.compute_once(fit_censoring_model)
+        notes = [model.build_note()]
+        if len(rows := cohort.rows[cohort.sample.y == 2]):
+            counts = describe_counts(count_classes(get_column(cohort.frame, self.name).iloc[rows]))
+            notes.append(Note("data", "event", f"The competing events are {self.name} = {counts}."))
+        return notes, {"censoring": model.describe_settings()}
 
-    def describe_competing_events(self, cohort: Cohort) -> str:
-        """Return a sentence that names and counts the competing statuses, if any row has one."""
-        if not len(rows := cohort.rows[cohort.sample.y == 2]):
-            return ""
-        counts = count_classes(get_column(cohort.frame, self.name).iloc[rows])
-        return f"The competing events are {self.name} = {describe_counts(counts)}."
+    def describe_methods(self, study: Mapping[str, Any]) -> Iterator[str]:
+        yield from super().describe_methods(study)
+        if self.competing_labels:
+            yield (
+                f"{self.name} = {format_list(self.competing_labels)} was a competing event, so "
+                "risks are cumulative incidences."
+            )
+        horizons = format_list((f"{horizon:g}" for horizon in self.horizons), max_count=40)
+        yield (
+            f"Risks were scored at {horizons} {'days' if self.is_duration else 'units'} of "
+            "follow-up, with inverse probability of censoring weights from "
+            f"{describe_censoring(study['censoring'])}."
+        )
 
     def is_constant(self, sample: Sample) -> bool:
         """If every row has the event, the times still differ."""
@@ -205,7 +209,7 @@ class SurvivalOutcome(OutcomeType):
             return plugin
         return super().adapt_plugin(kind, plugin, is_default)
 
-    def list_views(self, cohort: Cohort, indices: Index, context: RunContext) -> list[View]:
+    def list_views(self, cohort: Cohort, indices: Index) -> list[View]:
         sample = cohort.sample
         assert sample.time is not None
         times.check_follow_up(self.time, sample.time, self.horizons)
@@ -230,19 +234,6 @@ class SurvivalOutcome(OutcomeType):
         model = sample.censoring_table.compute_once(fit_censoring_model)
         curve = None if model.curve is None else model.curve.take(sample.censoring_indices)
         return attrs.evolve(follow_up, censoring=curve, is_proportional=model.is_proportional)
-
-    def build_binary_sample(self, sample: Sample) -> Sample:
-        """Return the same rows, with the event by the first horizon as their outcome."""
-        assert sample.time is not None
-        y = 1.0 * ((sample.y == 1) & (sample.time <= self.horizons[0]))
-        return attrs.evolve(
-            sample,
-            y=y,
-            outcome=self.binary,
-            time=None,
-            censoring_table=None,
-            censoring_indices=None,
-        )
 
     def fit_baseline(self, sample: Sample) -> Distribution:
         assert sample.time is not None
@@ -352,7 +343,7 @@ class SurvivalOutcome(OutcomeType):
         )
 
     def simulate_prediction(self, sample: Sample, noise: Array, inverted: bool) -> Distribution:
-        binary = self.build_binary_sample(sample)
+        binary = build_binary_sample(sample)
         risks = self.binary.simulate_prediction(binary, noise, inverted).mean
         horizon = self.horizons[0]
         return Incidence.from_function(_ConstantHazard(horizon), risks[:, None], horizon)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from heldout.data.cells import Label, describe_counts, to_label
-from heldout.data.labels import get_code
-from heldout.data.outcome import find_label
+from heldout.data.class_labels import find_label
 from heldout.data.roles import Labels, Roles
 from heldout.errors import DataError, format_list
+from heldout.labels import get_code
 
 # The labels that need no `censored` and no `event`.
 _CONVENTIONAL_LABELS: tuple[tuple[Label, Label], ...] = ((0, 1), ("no", "yes"))

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array
-from heldout.data.labels import NUMBER_PATTERN, simplify_number
-from heldout.data.outcome import read_numbers
+from heldout.data.class_labels import read_numbers
 from heldout.data.roles import normalize_horizon
 from heldout.errors import DataError, SettingsError, format_count
+from heldout.labels import NUMBER_PATTERN, simplify_number
 
 _DAYS_PER_UNIT = {
     "minute": 1 / 1440,

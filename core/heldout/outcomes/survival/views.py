@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import attrs
 
+from heldout.contracts.metric import Metric
+from heldout.contracts.outcome_type import View
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.repeat import Repeat
+from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
-from heldout.evaluation.views import View
 from heldout.outcomes.survival.adapters import adapt_metric
-from heldout.plugins.metric import Metric
-from heldout.plugins.resolution import LabelledPlugin
-from heldout.plugins.scored import Scored
 from heldout.stats.censoring import FollowUp
-from heldout.training.partition import Repeat
 
 
 @attrs.frozen(eq=False)
@@ -27,6 +27,9 @@ class HorizonView(View):
         return Scored.from_sample(
             sample, prediction, repeat.fold, repeat.baseline, threshold, self.follow_up
         )
+
+    def count_events(self, sample: Sample) -> float:
+        return float(self.follow_up.y.sum())
 
     def select_metrics(
         self, metrics: Sequence[LabelledPlugin[Metric]]

@@ -78,7 +78,7 @@ def describe_table(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _resolve_arrow_types(parts: Mapping[str, Any], by_learner: bool) -> dict[str, Any]:
-    numeric_types = {"float64": pa.float64(), "int64": pa.int64()}
+    numeric_types = {"float64": pa.float64(), "int64": pa.int64(), "bool": pa.bool_()}
     types = {"learner": pa.large_string()} if by_learner else {}
     for part in sorted(parts.values(), key=lambda part: part["rows"] == 0):
         for name, dtype in part["columns"].items():

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from heldout.data.files import File
+from heldout.data.formats.file import File
 from heldout.errors import HeldoutError
 from heldout.execution.checkpoints import CACHE_DIRECTORY
 from heldout.output_files import STAGING_PREFIX, move_file, sync_file

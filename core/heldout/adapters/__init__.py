@@ -1,0 +1,1 @@
+"""Functions, fixed rules and scikit-learn estimators as plugins."""

@@ -1,0 +1,128 @@
+"""What an analysis is given."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from heldout.analyses.run import Run
+from heldout.arrays import Array
+from heldout.contracts.outcome_type import OutcomeType
+from heldout.contracts.scored import Scored
+from heldout.data.features import Features, read_column
+from heldout.data.sample import Sample
+from heldout.data.table import get_column
+from heldout.errors import PluginError
+from heldout.fitted.fit import Fit
+from heldout.stats.weights import Memoized
+
+
+@attrs.frozen(eq=False, slots=False)
+class AnalysisContext(Memoized):
+    """One analysis's access to a run. `compute_once` carries work from `validate` to `run`.
+
+    Attributes:
+        fold_values: For each learner, what `Analysis.measure_fold` returned for the scored rows,
+            in their order, averaged over the splitter's repeats.
+        refit_values: For each learner, what its `RefitPlan` measured, shape (replicates,
+            value_count). A row is NaN if its resample could not be fitted or measured.
+    """
+
+    _run: Run
+    fold_values: dict[str, Array] = attrs.field(factory=dict, init=False)
+    refit_values: dict[str, Array] = attrs.field(factory=dict, init=False)
+
+    @property
+    def outcome(self) -> OutcomeType:
+        """The outcome."""
+        return self._run.evaluator.outcome
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The run's settings so far, as in `Result.study`: the column roles, `seed` and others."""
+        return dict(self._run.output.settings)
+
+    @property
+    def learners(self) -> Sequence[str]:
+        """The labels of the learners or stored predictions, without those that have failed."""
+        return list(self._run.evaluation.successes if self._run.held_out else self._run.labels)
+
+    @property
+    def sample(self) -> Sample:
+        """The scored rows."""
+        return self._run.evaluator.sample
+
+    @property
+    def training_sample(self) -> Sample | None:
+        """All the analysed rows of a study's `data`. None in `evaluate` and `assess`."""
+        return None if self._run.training is None else self._run.refit_cohort.sample
+
+    @property
+    def row_count(self) -> int:
+        """The number of scored rows."""
+        return len(self.sample)
+
+    @property
+    def event_count(self) -> float:
+        """The number of their events, by the first horizon if there is one, or else NaN."""
+        return self._run.evaluator.views[0].count_events(self.sample)
+
+    @property
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        """The tables of the analyses that have run: the built-in ones, and those listed earlier."""
+        return {name: table.copy(deep=False) for name, table in self._run.output.tables.items()}
+
+    @property
+    def fits(self) -> Mapping[str, Fit]:
+        """Each learner's fit to all the rows, made on first access. Empty in `evaluate`."""
+        return self._get_finished_run().fits
+
+    def get_column(self, name: str) -> pd.Series[Any]:
+        """Read any column of the user's table.
+
+        Args:
+            name: The column's name.
+
+        Returns:
+            Its values in the scored rows: numbers, dates or a pandas categorical.
+
+        Raises:
+            DataError: If the table has no such column.
+        """
+        cohort, rows = self._run.testing, self._run.evaluator.rows
+        if (series := get_column(cohort.frame, name)).dtype.kind in "mM":
+            return series.iloc[rows].reset_index(drop=True)
+        column, values = read_column(series, categorical=name in cohort.categorical)
+        return Features((column,), values[rows, None]).frame()[column.name]
+
+    def get_predictions(self, *columns: str) -> pd.DataFrame:
+        """Join the held-out predictions to the user's table.
+
+        Args:
+            *columns: The names of the columns to add.
+
+        Returns:
+            `Result.predictions` with those columns.
+        """
+        run = self._get_finished_run()
+        table = run.output.tables["predictions"]
+        indices = run.evaluator.rows.searchsorted(table["row"])
+        return table.assign(**{name: self.get_column(name).array[indices] for name in columns})
+
+    def get_scored(self, learner: str) -> Scored:
+        """Pair the scored rows with a learner's predicted distributions, as a metric gets them.
+
+        Args:
+            learner: One of `learners`.
+
+        Returns:
+            The first repeat and, for a time to event, the first horizon.
+        """
+        run = self._get_finished_run()
+        return run.evaluation.scored[run.evaluator.views[0]][learner][0]
+
+    def _get_finished_run(self) -> Run:
+        if not self._run.held_out:
+            raise PluginError("validate() is called before any fit, so it has no predictions.")
+        return self._run

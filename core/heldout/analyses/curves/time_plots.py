@@ -1,0 +1,73 @@
+"""Plots over follow-up time."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from heldout.analyses.view import ResultView
+from heldout.reporting import canvas, facets
+
+_QUARTILE_COLOURS = ("#5ab769", "#21918c", "#3b528b", "#440154")
+_AT_RISK_COLUMN_COUNT = 5
+
+
+def plot_incidence(view: ResultView) -> Figure:
+    parts = facets.split_by_facet_and_learner(view.tables["incidence"])
+    column_count = facets.count_columns(len(view.learners), len(parts))
+    figure, panels = facets.create_facets(parts, column_count, size=(3.3, 3.3), sharex=False)
+    styles = {}
+    for panel, _, table in panels:
+        for index, (_, rows) in enumerate(table.groupby("group")):
+            colour = _QUARTILE_COLOURS[index]
+            styles[f"Quartile {index + 1}"] = {"color": colour}
+            panel.plot(rows["time"], rows["observed"], color=colour, lw=1.3)
+            predicted = rows.dropna(subset="predicted")
+            marker = "o" if len(predicted) <= 2 else ""  # a risk at the horizon has no curve
+            line_style = {"ls": "" if marker else "--", "marker": marker, "ms": 4, "mfc": "none"}
+            panel.plot(predicted["time"], predicted["predicted"], c=colour, lw=1.1, **line_style)  # type: ignore[arg-type]
+        _draw_at_risk_counts(panel, table)
+    canvas.set_axis_labels(figure, _get_time_label(view), "Cumulative incidence")
+    canvas.add_legend(figure, styles)
+    return figure
+
+
+def plot_over_time(view: ResultView) -> Figure:
+    table = view.tables["over_time"]
+    names = list(table.columns.drop(["learner", "horizon", "time"]))
+    figure, axes = canvas.create_panels(
+        [view.titles.get(name) for name in names], size=(3.8, 2.6), sharey=False
+    )
+    curves = facets.split_by_learner(table[table["horizon"] == table["horizon"].max()])
+    styles = {learner: canvas.get_style(learner, view.learners) for learner in curves}
+    for panel, name in zip(axes, names, strict=True):
+        for learner, rows in curves.items():
+            panel.plot(rows["time"], rows[name], lw=1.3, **styles[learner])
+        for horizon in view.outcome.horizons:
+            canvas.draw_reference_line(panel, x=horizon)
+    canvas.set_axis_labels(figure, _get_time_label(view) + "; dashed lines are horizons")
+    canvas.add_legend(figure, styles)
+    return figure
+
+
+def _draw_at_risk_counts(panel: Axes, table: pd.DataFrame) -> None:
+    """Put a row of counts for each group under the tick labels."""
+    all_times = table["time"].unique()
+    times = all_times[:: max((len(all_times) - 1) // (_AT_RISK_COLUMN_COUNT - 1), 1)]
+    panel.set_xticks(times, [f"{time:,.0f}" if time >= 100 else f"{time:.3g}" for time in times])
+    for index, (_, rows) in enumerate(table[table["time"].isin(times)].groupby("group")):
+        for time, count in zip(rows["time"], rows["at_risk"], strict=True):
+            panel.annotate(
+                f"{count:,}",
+                (time, 0),
+                (0, -27 - 9 * index),
+                xycoords=("data", "axes fraction"),
+                textcoords="offset points",
+                ha="center",
+                fontsize=7,
+                color=_QUARTILE_COLOURS[index],
+            )
+
+
+def _get_time_label(view: ResultView) -> str:
+    column = view.study.get("time")
+    return f"Follow-up ({canvas.format_label(column)})" if column else "Follow-up time"

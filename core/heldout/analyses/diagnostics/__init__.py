@@ -1,0 +1,1 @@
+"""The four tables of each learner, and the findings of miscalibration."""

@@ -1,0 +1,210 @@
+"""Calibration within each level of a factor, and along each numeric covariate."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from heldout.analyses.suppression import MIN_GROUP_SIZE
+from heldout.arrays import Array, Index
+from heldout.contracts.calibration_tests import CalibrationTests, DriftWording, LevelTest
+from heldout.contracts.scored import Scored
+from heldout.data.features import Column, Features
+from heldout.data.groups import Group
+from heldout.stats.multiplicity import adjust_holm
+from heldout.stats.significance import TestResult
+from heldout.stats.smoother import DriftCurve, Smoother
+
+PARTS = ("location", "scale")
+_MIN_SMOOTH_ROWS = 20
+_MIN_REGION_PROPORTION = 0.1
+_MIN_DISTINCT_VALUES = 5
+# Covariates are tested within the groups of a `by` column that has at most this many.
+_MAX_TESTED_GROUPS = 30
+
+
+class Region(NamedTuple):
+    """The rows whose covariate is from `low` to `high`, either of which may be infinite."""
+
+    low: float
+    high: float
+    drift: float
+
+
+@attrs.frozen(eq=False)
+class Covariate:
+    """What one row of the `conditional` table tests.
+
+    Attributes:
+        level: The factor level, or "" for a numeric covariate.
+        indices: The rows that are tested, or None for all.
+        group: The `by` group within which they lie, if any.
+        smoother: That of a numeric covariate with enough rows.
+        values: That covariate in those rows.
+    """
+
+    name: str
+    level: str
+    indices: Index | None
+    group: Group | None = None
+    smoother: Smoother | None = None
+    values: Array | None = None
+
+    def run_test(self, rows: Scored, tests: CalibrationTests) -> ConditionalTest:
+        rows = rows if self.indices is None else rows.take(self.indices)
+        test = ConditionalTest(self.name, self.level, self.group, len(rows), LevelTest())
+        if self.level:
+            return attrs.evolve(test, result=tests.test_level(rows))
+        if self.smoother is None:
+            return attrs.evolve(
+                test, result=LevelTest(note=f"a smooth needs {_MIN_SMOOTH_ROWS} rows")
+            )
+        curves, note = tests.fit_drift(rows, self.smoother)
+        location, scale = (curves[p].find_peak() if p in curves else TestResult() for p in PARTS)
+        grid = np.array([self.smoother.grid, self.smoother.cumulative])
+        regions = {
+            part: self._measure_region(rows, tests, part, _locate_drift(grid, curve))
+            for part, curve in curves.items()
+            if curve.p < 0.05
+        }
+        result = LevelTest(location, scale, note)
+        return attrs.evolve(test, result=result, grid=grid, curves=curves, regions=regions)
+
+    def _measure_region(
+        self, rows: Scored, tests: CalibrationTests, part: str, region: Region
+    ) -> Region:
+        """Replace the smooth's drift by that of the region's own rows, or NaN if they differ."""
+        assert self.values is not None
+        indices = np.flatnonzero((self.values >= region.low) & (self.values <= region.high))
+        if len(indices) < MIN_GROUP_SIZE:
+            return region._replace(drift=np.nan)
+        drift = getattr(tests.test_level(rows.take(indices)), part).drift
+        return region._replace(drift=drift if drift * region.drift > 0 else np.nan)
+
+
+@attrs.frozen(eq=False)
+class ConditionalTest:
+    """A row of the `conditional` table.
+
+    Attributes:
+        grid: For a numeric covariate, its values and their cumulative proportions, shape (2, k).
+        curves: The smooths of location and scale on that grid.
+        regions: For each significant smooth, where it drifts most.
+    """
+
+    covariate: str
+    level: str
+    group: Group | None
+    n: int
+    result: LevelTest
+    grid: Array | None = None
+    curves: dict[str, DriftCurve] = attrs.field(factory=dict)
+    regions: dict[str, Region] = attrs.field(factory=dict)
+
+    @property
+    def note(self) -> str:
+        is_undefined = np.isnan([self.result.location.p, self.result.scale.p]).any()
+        fallback = "too few rows or clusters that differ for a test" if is_undefined else ""
+        return self.result.note or fallback
+
+
+def iterate_covariates(x: Features, groups: Sequence[Group], weights: Array) -> Iterator[Covariate]:
+    """Yield what is to be tested. It is lazy, because a smoother is as large as the rows."""
+    columns = list(zip(x.columns, x.values.T, strict=True))
+    for column, values in columns:
+        yield from _split_covariate(column, values, weights, None)
+    for group in groups:
+        if group.by not in x.names:
+            yield Covariate(group.by, group.label, np.flatnonzero(group.members))
+    group_counts = Counter(group.by for group in groups)
+    for group in groups:
+        if (
+            1 < group_counts[group.by] <= _MAX_TESTED_GROUPS
+            and group.members.sum() >= _MIN_SMOOTH_ROWS
+        ):
+            for column, values in columns:
+                if column.name != group.by:
+                    yield from _split_covariate(column, values, weights, group)
+
+
+def _split_covariate(
+    column: Column, values: Array, weights: Array, group: Group | None
+) -> Iterator[Covariate]:
+    is_missing = np.isnan(values)
+    indices = np.flatnonzero(~is_missing if group is None else group.members & ~is_missing)
+    codes, inverse = np.unique(values[indices], return_inverse=True)
+    if column.levels is None and len(codes) >= _MIN_DISTINCT_VALUES:
+        is_smoothed = len(indices) >= _MIN_SMOOTH_ROWS
+        smoother = (
+            Smoother.from_covariate(values[indices], weights[indices]) if is_smoothed else None
+        )
+        selected = None if len(indices) == len(values) else indices
+        yield Covariate(column.name, "", selected, group, smoother, values[indices])
+    else:
+        by_code = np.split(
+            indices[np.argsort(inverse, kind="stable")], np.bincount(inverse).cumsum()
+        )
+        for code, level_indices in zip(codes, by_code, strict=False):
+            yield Covariate(column.name, str(column.get_label(code)), level_indices, group)
+    if group is None and is_missing.any():
+        yield Covariate(column.name, "(missing)", np.flatnonzero(is_missing))
+
+
+def _describe_group(test: ConditionalTest) -> tuple[str, str]:
+    return ("", "") if test.group is None else (test.group.by, test.group.label)
+
+
+def build_conditional_table(tests: Sequence[ConditionalTest]) -> pd.DataFrame:
+    names = [f"{part}_{statistic}" for part in PARTS for statistic in ("drift", "se", "p")]
+    values = np.array([(*t.result.location, *t.result.scale) for t in tests]).reshape(
+        -1, len(names)
+    )
+    adjusted, groups = adjust_holm(values[:, [2, 5]]), list(map(_describe_group, tests))
+    return pd.DataFrame(
+        {name: [getattr(test, name) for test in tests] for name in ("covariate", "level", "n")}
+        | dict(zip(names, values.T, strict=True))
+        | {"location_p_holm": adjusted[:, 0], "scale_p_holm": adjusted[:, 1]}
+        | {"by": [by for by, _ in groups], "group": [label for _, label in groups]}
+        | {"note": [test.note for test in tests]}
+    )
+
+
+def build_drift_table(
+    tests: Sequence[ConditionalTest], wording: Mapping[str, DriftWording]
+) -> pd.DataFrame:
+    rows = [
+        (test.covariate, part, *point, wording[part].axis_label, *_describe_group(test))
+        for test in tests
+        if test.grid is not None
+        for part, curve in test.curves.items()
+        for point in zip(test.grid[0], curve.fitted, curve.se, strict=True)
+    ]
+    return pd.DataFrame(
+        rows, columns=["covariate", "part", "value", "drift", "se", "measure", "by", "group"]
+    )
+
+
+def _locate_drift(grid: Array, curve: DriftCurve) -> Region:
+    """Return the most significant drift, and a range around it with a tenth of the rows or more."""
+    (values, cumulative), z = grid, curve.fitted / np.maximum(curve.se, 1e-300)
+    proportions, peak = np.diff(cumulative, prepend=0), int(np.abs(z).argmax())
+    drifting = z * np.sign(z[peak]) >= min(2, abs(z[peak]))
+    if drifting.all():  # the whole range drifts, so name its worse half
+        drifting = np.abs(curve.fitted) >= np.median(np.abs(curve.fitted))
+    peak = peak if drifting[peak] else int(np.abs(curve.fitted).argmax())
+    gaps, end = np.flatnonzero(~drifting), len(values) - 1
+    first, last = (
+        int(gaps[gaps < peak].max(initial=-1)) + 1,
+        int(gaps[gaps > peak].min(initial=end + 1)) - 1,
+    )
+    while proportions[first : last + 1].sum() < _MIN_REGION_PROPORTION:
+        first, last = max(first - 1, 0), min(last + 1, end)
+    drift = float(np.average(curve.fitted[first : last + 1], weights=proportions[first : last + 1]))
+    # The limits are rounded outwards, to about three digits.
+    step = 10 ** (np.floor(np.log10(min(np.abs(values).max(), 10 * np.ptp(values)))) - 2)
+    low = -np.inf if first == 0 else np.floor(values[first] / step + 1e-9) * step
+    high = np.inf if last == end and first > 0 else np.ceil(values[last] / step - 1e-9) * step
+    return Region(float(f"{low:.10g}"), float(f"{high:.10g}"), drift)

@@ -1,0 +1,1 @@
+"""The effect of an exposure, by outcome regression."""

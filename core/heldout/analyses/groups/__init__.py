@@ -1,0 +1,1 @@
+"""The scores within groups, their differences and their pooled estimates."""

@@ -1,0 +1,168 @@
+"""Random-effects pooling of a score over groups, such as sites."""
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+import scipy
+
+from heldout.arrays import Array, Mask
+from heldout.contracts.metric import Metric
+from heldout.messages import join_notes
+
+POOLED_COLUMNS = [
+    *("learner", "by", "metric", "estimate", "lower", "upper", "prediction_lower"),
+    *("prediction_upper", "tau2", "i2", "group_count", "p_value", "note"),
+]
+# A `by` column with fewer groups is a set of fixed categories, and not a sample of sites.
+MIN_POOLED_GROUP_COUNT = 5
+# On a log or logit scale, weights that depend on the estimates bias their mean by about half a
+# variance. That matters beside its se once the group count times the variance exceeds this.
+_MAX_TOTAL_VARIANCE = 1.5
+# Noise in the groups' variances raises Cochran's Q by about twice their sum, on a log or logit
+# scale. Up to this sum, over the root of Q's degrees of freedom, its size stays below 7%.
+_MAX_Q_BIAS = 0.06
+# Beyond this proportion, the groups in which a score is defined are not representative.
+_MAX_EXCLUDED_PROPORTION = 0.25
+
+
+class PooledEstimate(NamedTuple):
+    """`tau2` is on the scale of pooling. `p_value` tests that it is 0."""
+
+    estimate: float
+    lower: float
+    upper: float
+    prediction_lower: float
+    prediction_upper: float
+    tau2: float
+    i2: float
+    p_value: float
+
+
+@attrs.frozen
+class _Scale:
+    """The logit between two finite bounds, the log above one, or else the identity."""
+
+    low: float
+    high: float
+
+    def transform(self, values: Array, se: Array) -> tuple[Array, Array]:
+        """Return the transformed values, with their standard errors by the delta method."""
+        if np.isinf(self.low):
+            return values, se
+        below, above = values - self.low, self.high - values
+        with np.errstate(divide="ignore", invalid="ignore"):
+            odds = below if np.isinf(self.high) else below / above
+            return np.log(odds), se / below + se / above
+
+    def linearize(
+        self, values: Array, se: Array, sizes: Array, is_usable: Mask
+    ) -> tuple[Array, Array]:
+        """As `transform`, but by the tangent at the mean, with variances inverse to `sizes`.
+
+        No weight then depends on its own estimate, and an estimate at a bound stays finite.
+        """
+        mean = np.average(values[is_usable], weights=sizes[is_usable], keepdims=True)
+        centre, slope = self.transform(mean, np.ones(1))
+        row_variance = np.mean((se**2 * sizes)[is_usable])
+        return centre + slope * (values - mean), slope * np.sqrt(row_variance / sizes)
+
+    def invert(self, values: Array) -> Array:
+        if np.isinf(self.low):
+            return values
+        if np.isinf(self.high):
+            return np.asarray(self.low + np.exp(values))
+        return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
+
+
+def is_poolable(metric: Metric) -> bool:
+    """A metric that corrects its limits is biased in small groups, and pooling keeps the bias."""
+    is_unbiased = getattr(metric.correct_limits, "__func__", None) is Metric.correct_limits
+    return metric.better is not None and metric.resampled and is_unbiased
+
+
+def pool_estimates(groups: Array, bounds: tuple[float, float]) -> dict[str, object]:
+    """Return a row of `pooled`: tau^2 by REML, and Hartung-Knapp limits truncated at the usual.
+
+    `groups` has a column for each group: its estimate, se, lower and upper limit, and row count.
+    """
+    estimates, se, lower, upper, sizes = groups
+    scale, notes = _Scale(*bounds), []
+    values, scaled_se = scale.transform(estimates, se)
+    is_usable = np.isfinite(values) & np.isfinite(scaled_se) & (scaled_se > 0)
+    has_small_groups = False
+    if np.isfinite(scale.low) and is_usable.sum() > 1:
+        mean_precision = np.mean(scaled_se[is_usable] ** -2)
+        is_at_bound = np.isin(estimates, bounds)
+        q_bias = np.sum(scaled_se[is_usable] ** 2) / np.sqrt(is_usable.sum() - 1)
+        has_small_groups = bool(is_at_bound.any() or q_bias > _MAX_Q_BIAS)
+        if is_at_bound.any() or len(values) > _MAX_TOTAL_VARIANCE * mean_precision:
+            is_usable |= is_at_bound
+            # With few events the replicates understate the error, which the limits allow for.
+            errors = np.nan_to_num(np.fmax(se, (upper - lower) / 3.92))
+            values, scaled_se = scale.linearize(estimates, errors, sizes, is_usable)
+            notes.append("groups are weighted by their sizes, because some have few events")
+    count = int(is_usable.sum())
+    if count < len(values):
+        notes.append(f"{len(values) - count} of {len(values)} groups have no score or no se")
+    if count < max(2, (1 - _MAX_EXCLUDED_PROPORTION) * len(values)):
+        return {"group_count": count, "note": join_notes("too few groups to pool", *notes)}
+    pooled = _fit_random_effects(values[is_usable], scaled_se[is_usable] ** 2)
+    if has_small_groups:
+        pooled = pooled._replace(p_value=_test_homogeneity(groups[:, is_usable & (upper > lower)]))
+    limits = dict(zip(pooled._fields, scale.invert(np.array(pooled[:5])), strict=False))
+    return pooled._asdict() | limits | {"group_count": count, "note": join_notes(*notes)}
+
+
+def _fit_random_effects(values: Array, variances: Array) -> PooledEstimate:
+    df, tau2 = len(values) - 1, _estimate_tau2(values, variances)
+    weights, fixed_weights = 1 / (variances + tau2), 1 / variances
+    mean = float(np.average(values, weights=weights))
+    variance = max(float(weights @ (values - mean) ** 2) / df, 1.0) / weights.sum()
+    margins = scipy.special.stdtrit(df, 0.975) * np.sqrt([variance, tau2 + variance])
+    q = fixed_weights @ (values - np.average(values, weights=fixed_weights)) ** 2
+    # Higgins and Thompson's typical within-group variance.
+    typical = df / (fixed_weights.sum() - fixed_weights @ fixed_weights / fixed_weights.sum())
+    lower, upper, *prediction = mean + np.outer(margins, [-1, 1]).ravel()
+    p_value = float(scipy.special.chdtrc(df, q))
+    i2 = float(tau2 / (tau2 + typical))
+    return PooledEstimate(mean, lower, upper, prediction[0], prediction[1], tau2, i2, p_value)
+
+
+def _test_homogeneity(groups: Array) -> float:
+    """Return the p-value of Cochran's Q, with each se from the limit towards the common value.
+
+    Unlike the se of a small group, its limits allow for skewness and for a score at a bound. They
+    can still be narrow by chance, so they are widened to the mean width at the group's size.
+    """
+    estimates, _, lower, upper, sizes = groups
+    if (df := len(estimates) - 1) < 1:
+        return np.nan
+    row_variances = (upper - lower) ** 2 * sizes
+    factors = np.sqrt(np.maximum(np.average(row_variances, weights=sizes) / row_variances, 1))
+    margins = factors * np.maximum([estimates - lower, upper - estimates], 1e-6 * (upper - lower))
+
+    def compute_q(common: float) -> float:
+        se = np.where(common < estimates, *margins) / scipy.special.ndtri(0.975)
+        return float(np.sum(((estimates - common) / se) ** 2))
+
+    search = scipy.optimize.minimize_scalar(
+        compute_q,
+        bounds=(estimates.min(), estimates.max()),
+        options={"xatol": 1e-6 * float(np.min(upper - lower))},
+    )
+    return float(scipy.special.chdtrc(df, search.fun))
+
+
+def _estimate_tau2(values: Array, variances: Array) -> float:
+    """Maximise the restricted likelihood on finer and finer grids: it can have two modes."""
+    grid = np.r_[0, np.geomspace(1e-6, 1, 200) * (np.ptp(values) ** 2 + variances.max())]
+    for _ in range(5):
+        weights = 1 / (variances + grid[:, None])
+        total = weights.sum(axis=1)
+        residuals = values - (weights @ values / total)[:, None]
+        deviance = np.log(total) + (weights * residuals**2 - np.log(weights)).sum(axis=1)
+        index = int(deviance.argmin())
+        best = float(grid[index])
+        grid = np.linspace(grid[max(index - 1, 0)], grid[min(index + 1, len(grid) - 1)], 41)
+    return best

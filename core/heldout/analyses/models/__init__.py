@@ -1,0 +1,1 @@
+"""The learners, their training losses, and the coefficients of their final fits."""

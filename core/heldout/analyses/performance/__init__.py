@@ -1,0 +1,1 @@
+"""The scores of each learner, and their paired differences."""

@@ -1,0 +1,97 @@
+"""The state that the analyses of one run share."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import attrs
+
+from heldout.analyses.output import AnalysisOutput
+from heldout.arrays import Index
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.data.cohort import Cohort, FlowStage
+from heldout.execution.replicates import Replicates, bind_resampler
+from heldout.execution.seeds import Stream
+from heldout.fitted.fit import Fit
+from heldout.fitted.fit_learner import find_fitted_models
+from heldout.fitted.fitting import TrainingJob, fit_models
+from heldout.guard.copies import group_copies
+from heldout.messages import Failure, Note
+from heldout.registry.resolution import Spec
+from heldout.scoring.evaluation import Evaluation, ScoreSet
+from heldout.scoring.evaluator import Evaluator
+from heldout.training.held_out import HeldOut
+from heldout.training.trained import Uncertainty
+
+_REFIT_COUNT = 200
+
+
+@attrs.define(eq=False, slots=False, kw_only=True)
+class Run:
+    """The inputs of every analysis, and their output so far.
+
+    Attributes:
+        testing: The table that holds the scored rows.
+        samples: The sets of rows to describe, by name: a table, and indices of its frame's rows.
+        labels: The learners, or the stored predictions.
+        held_out: Their predictions. It is empty until the analyses have been validated.
+        training: All the analysed rows of a study. None if the run fits nothing.
+        refit_resampler: What the shared refits use, unless an analysis names its own.
+        given_fits: The fit that `assess` was given.
+    """
+
+    evaluator: Evaluator
+    testing: Cohort
+    flow: Sequence[FlowStage]
+    samples: Mapping[str, tuple[Cohort, Index]]
+    labels: Sequence[str]
+    output: AnalysisOutput
+    held_out: Mapping[str, HeldOut | Failure] = attrs.field(factory=dict)
+    training: Cohort | None = None
+    learners: Sequence[LabelledPlugin[Learner]] = ()
+    uncertainty: Uncertainty = "conditional"
+    refit_resampler: Spec | None = None
+    given_fits: Mapping[str, Fit] = attrs.field(factory=dict)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation(self.evaluator, self.held_out)
+
+    @cached_property
+    def scores(self) -> ScoreSet:
+        return self.evaluation.compute_scores(self.evaluator.metrics)
+
+    @cached_property
+    def fits(self) -> Mapping[str, Fit]:
+        """Each learner's fit to all the analysed rows."""
+        if self.training is None:
+            return self.given_fits
+        jobs = {}
+        for learner in self.learners:
+            if any(find_fitted_models(learner.plugin)):
+                text = "It holds a Fit, which is not fitted again."
+                self.output.notes.append(Note("training", "caveat", text, learner.label))
+            else:
+                jobs[learner.label] = TrainingJob(learner, self.training)
+        if not jobs:
+            return {}
+        models, failures = fit_models(jobs, self.evaluator.context, "the final fit")
+        self.output.failures += failures
+        name = self.training.sample.outcome.name
+        return {
+            label: Fit({name: model}, (), False, uncertainty=self.uncertainty)
+            for label, model in models.items()
+        }
+
+    @cached_property
+    def refit_cohort(self) -> Cohort:
+        """All the analysed rows, with the copies of a row in one cluster."""
+        assert self.training is not None
+        return group_copies(self.training)[0]
+
+    def bind_refit_resampler(self, resampler: Spec | None = None) -> Replicates:
+        spec = resampler or self.refit_resampler or "heldout:bootstrap"
+        sample, seed = self.refit_cohort.sample, self.evaluator.context.seed
+        replicates = bind_resampler(spec, sample, sample, seed, Stream.REFIT, _REFIT_COUNT)
+        assert replicates is not None
+        return replicates

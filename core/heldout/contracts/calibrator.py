@@ -1,0 +1,37 @@
+"""Calibrators: corrections to a model's predictions, learned from other rows."""
+
+import abc
+from collections.abc import Sequence
+
+import attrs
+
+from heldout.distributions.predictive import Distribution
+from heldout.state import savable
+
+
+class Calibrator(abc.ABC):
+    """A correction of predictions. Each outcome type supplies its own."""
+
+    @abc.abstractmethod
+    def apply(self, prediction: Distribution) -> Distribution:
+        """Return the corrected predictions."""
+
+    @abc.abstractmethod
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        """Return the lines that apply it to `outputs`: the names of the risks or probabilities."""
+
+    def describe(self) -> str:
+        """Return what it changes, as the predicate of a sentence, or "" for no note."""
+        return ""
+
+
+@savable("identity_calibrator")
+@attrs.frozen
+class IdentityCalibrator(Calibrator):
+    """For a level that the model was trained on, and that the calibration rows lack."""
+
+    def apply(self, prediction: Distribution) -> Distribution:
+        return prediction
+
+    def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        return []

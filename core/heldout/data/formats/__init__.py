@@ -1,0 +1,1 @@
+"""Readers of delimited text, workbooks, Parquet and statistical packages' files."""

@@ -1,1 +1,0 @@
-"""Outcome regression: the mean outcome with everyone unexposed, and with everyone exposed."""

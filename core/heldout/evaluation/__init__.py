@@ -1,1 +1,0 @@
-"""From held-out predictions to scores, intervals, diagnostics and findings."""

@@ -1,0 +1,1 @@
+"""A `Fit`: its models, coefficients, calibrations and file format."""

@@ -1,0 +1,159 @@
+"""A fit's table of coefficients, and its prediction equation as text."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from heldout.contracts.equation import Equation
+from heldout.data.features import Column, Features
+from heldout.errors import SettingsError
+from heldout.fitted.calibration_map import CalibrationMap
+from heldout.fitted.outcome_model import OutcomeModel
+from heldout.imputation.single import MedianImputer
+
+_COLUMNS = ["outcome", "term", "estimate", "se", "lower", "upper", "p_value"]
+_ALIASED_NOTE = "not identifiable: the term is constant, or collinear with others"
+_MAX_LINE_LENGTH = 400
+
+
+type Models = Mapping[str, OutcomeModel]
+
+
+def tabulate_coefficients(models: Models) -> pd.DataFrame:
+    """Return `Fit.coefficients`. Raises `SettingsError` if no outcome's model has any."""
+    tables = [
+        _tabulate_equation(equation, fitted).assign(outcome=name)
+        for name, fitted in models.items()
+        if (equation := fitted.model.build_equation()) is not None
+    ]
+    if not tables:
+        label = next(iter(models.values())).learner.label
+        raise SettingsError(
+            f"The model of learner {label!r} has no coefficients. Fit a regression learner, such "
+            "as 'logistic', 'linear' or 'cox'. A plugin's model supplies them in build_equation()."
+        )
+    return order_columns(pd.concat(tables))
+
+
+def format_equations(models: Models, *, abbreviate: bool) -> dict[str, str]:
+    """Return the equation of each outcome that has one. `abbreviate` truncates very long lines."""
+    texts = {}
+    for name, fitted in models.items():
+        if (equation := fitted.model.build_equation()) is not None:
+            lines = _list_lines(name, fitted, equation)
+            texts[name] = "\n".join(map(_truncate_line, lines) if abbreviate else lines)
+    return texts
+
+
+def order_columns(table: pd.DataFrame) -> pd.DataFrame:
+    leading = [n for n in ("learner", "outcome", "class", "cause", *_COLUMNS[1:]) if n in table]
+    ratios = [name for name in table.columns if name not in (*leading, "note")]
+    return table[[*leading, *ratios, "note"]].reset_index(drop=True)
+
+
+def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame:
+    terms = list(equation.terms) * len(equation.estimates)
+    is_aliased = np.isin(terms, list(equation.aliased))
+    estimate = np.where(is_aliased, np.nan, equation.estimates.ravel())
+    se, reason = np.full(len(terms), np.nan), equation.reason
+    if equation.df is not None and equation.df <= 0:
+        reason = "the sampling design has no degrees of freedom"
+    elif equation.se is not None:
+        se = np.where(is_aliased, np.nan, equation.se.ravel())
+    distribution = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
+    margin = distribution.ppf(0.975) * se
+    table = pd.DataFrame({"term": terms, "estimate": estimate, "se": se})
+    table["lower"], table["upper"] = estimate - margin, estimate + margin
+    with np.errstate(all="ignore"):  # an exact fit has se = 0, and a ratio may overflow
+        table["p_value"] = 2 * distribution.sf(np.abs(estimate / se))
+        if equation.ratio is not None:
+            for suffix, name in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
+                table[equation.ratio + suffix] = np.exp(table[name])
+    if equation.labels:
+        name = "cause" if equation.ratio == "hazard_ratio" else "class"
+        table[name] = np.repeat(equation.labels, len(equation.terms))
+    notes = np.where(is_aliased, _ALIASED_NOTE, np.where(np.isnan(se), reason, ""))
+    stage = "before calibration" if fitted.calibrations else ""
+    return table.assign(note=["; ".join(filter(None, (note, stage))) for note in notes])
+
+
+def _list_lines(outcome: str, fitted: OutcomeModel, equation: Equation) -> list[str]:
+    has_uncertainty = fitted.model.with_uncertainty() is not None
+    setting = ', as predict(uncertainty="conditional") applies it' if has_uncertainty else ""
+    # A calibrator acts on the risk at each horizon, or else on the probability of each class.
+    outputs = [line.partition(" = ")[0] for line in equation.steps if line.startswith("risk")]
+    outputs = outputs or [f"P({label})" for label in fitted.schema.outcome.labels or ()]
+    return [
+        f"# The equation of {outcome}{setting}:",
+        *_describe_imputation(fitted),
+        *_define_indicators(fitted.model.levels.columns, equation),
+        *equation.definitions,
+        *_format_linear_predictors(equation),
+        *equation.steps,
+        *(line for step in fitted.calibrations for line in _describe_calibration(step, outputs)),
+    ]
+
+
+def _describe_imputation(fitted: OutcomeModel) -> list[str]:
+    imputer, columns = fitted.model.imputer, fitted.schema.columns
+    if imputer is None:
+        return []
+    if not isinstance(imputer, MedianImputer):
+        return ["# The terms are the output of the fit's imputer, which this text does not give."]
+    names = imputer.transform(Features(columns, np.empty((0, len(columns))))).names
+    lines = [
+        f"{indicator} = 1 if {names[j]} is missing else 0"
+        for indicator, j in zip(names[len(columns) :], imputer.flagged, strict=True)
+    ]
+    for column, value in zip(columns, imputer.fill_values, strict=True):
+        if not np.isnan(value):
+            text = f"{value:.10g}" if column.levels is None else repr(column.get_label(value))
+            lines.append(f"{column.name} = {text} if {column.name} is missing else {column.name}")
+    return lines
+
+
+def _define_indicators(columns: Sequence[Column], equation: Equation) -> list[str]:
+    undefined = set(equation.terms) - {line.partition(" = ")[0] for line in equation.definitions}
+    lines = []
+    for column in columns:
+        if column.levels is not None and undefined.intersection(column.terms):
+            reference, *levels = column.levels
+            for term, level in zip(column.terms, levels, strict=True):
+                lines.append(f"{term} = 1 if {column.name} == {level!r} else 0")
+            lines.append(f"# The reference level of {column.name} is {reference!r}.")
+    return lines
+
+
+def _format_linear_predictors(equation: Equation) -> list[str]:
+    lines = []
+    for index, estimates in enumerate(equation.estimates):
+        name = f"lp{index + 1}" if len(equation.estimates) > 1 else "lp"
+        summands = [
+            f"{'-' if value < 0 else '+'} {abs(value):.8g}"
+            + ("" if term == "Intercept" else f" * {term}")
+            for term, value in zip(equation.terms, estimates, strict=True)
+            if value != 0
+        ]
+        first, *others = summands or ["0"]
+        lines += [f"# {name} is for {label!r}." for label in equation.labels[index : index + 1]]
+        lines.append(f"{name} = {first.removeprefix('+ ')}")
+        lines += [" " * (len(name) + 1) + summand for summand in others]
+    return lines
+
+
+def _describe_calibration(step: CalibrationMap, outputs: Sequence[str]) -> list[str]:
+    lines = []
+    for code, calibrator in enumerate(step.calibrators["conditional"]):
+        by = step.by
+        scope = "" if by is None else f", only if {by.name} == {by.get_label(code)!r}"
+        if steps := calibrator.format_equation(outputs):
+            lines += [f"# Calibration{scope}:", *steps]
+    return lines
+
+
+def _truncate_line(line: str) -> str:
+    if len(line) <= _MAX_LINE_LENGTH:
+        return line
+    return f"{line[:_MAX_LINE_LENGTH].rpartition(' ')[0]} ...  # the rest is in Fit.equations"

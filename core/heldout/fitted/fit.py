@@ -1,0 +1,203 @@
+"""A fitted learner, as users hold it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from heldout.contracts.learner import Learner, LearnerSource
+from heldout.data.roles import to_names
+from heldout.data.table import Table, read_table
+from heldout.errors import format_list
+from heldout.execution.workers import resolve_worker_count
+from heldout.fitted.coefficients import format_equations, tabulate_coefficients
+from heldout.fitted.fit_learner import FitLearner
+from heldout.fitted.missing_codes import apply_missing_codes
+from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.prediction_table import build_prediction_table, parse_quantiles
+from heldout.fitted.saving.fits import read_fit, save_fit
+from heldout.messages import Failure
+from heldout.state import savable
+from heldout.threads import allow_threads
+from heldout.training.trained import Uncertainty, check_uncertainty
+
+
+@savable("fit")
+@attrs.frozen(eq=False, repr=False)
+class Fit(LearnerSource):
+    """A fitted learner, as `fit` and `calibrate` return it.
+
+    It keeps fingerprints of its training rows, and not the rows.
+
+    Attributes:
+        fitted: The model of each outcome, by name.
+        failures: The outcomes whose model could not be fitted, with the causes.
+        has_outcome_list: Whether `outcome` was a list.
+        n_jobs: The number of cores that `predict` may use; -1 for all.
+        uncertainty: The default of `predict` and `assess`: "total", or the setting of the study
+            that made the fit.
+    """
+
+    fitted: Mapping[str, OutcomeModel]
+    failures: tuple[Failure, ...]
+    has_outcome_list: bool
+    n_jobs: int = -1
+    uncertainty: Uncertainty = "total"
+
+    def predict(
+        self,
+        data: Table,
+        uncertainty: Uncertainty | None = None,
+        *,
+        average_over: str | Sequence[str] | None = None,
+    ) -> Any:
+        """Predict new rows.
+
+        Args:
+            data: A table with the predictors.
+            uncertainty: "total" averages over coefficient uncertainty; "conditional" does not.
+                By default, `Fit.uncertainty`.
+            average_over: Factors, such as a site, for which every row gets the population's
+                curve: that of the average level. `data` may lack them, or have new levels.
+
+        Returns:
+            A `Distribution` with one entry for each row, NaN where a predictor is missing. If
+            `outcome` was a list, a dict with one such distribution for each outcome.
+
+        Raises:
+            DataError: If a predictor's column is absent, or holds a level that is new to the fit.
+        """
+        uncertainty = self._select_uncertainty(uncertainty)
+        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        with allow_threads(resolve_worker_count(self.n_jobs)):
+            predictions = {
+                name: OutcomeModel.predict(
+                    *m.average_over(frame, to_names(average_over)), uncertainty
+                )
+                for name, m in self.fitted.items()
+            }
+        return predictions if self.has_outcome_list else predictions.popitem()[1]
+
+    def predict_table(
+        self,
+        data: Table,
+        quantiles: float | Sequence[float] = (),
+        uncertainty: Uncertainty | None = None,
+        *,
+        average_over: str | Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Predict new rows as a table. An invalid row gets NaN and a `note`.
+
+        Args:
+            data: A table with the predictors.
+            quantiles: Probabilities, such as [0.03, 0.5, 0.97].
+            uncertainty: As in `predict`.
+            average_over: As in `predict`.
+
+        Returns:
+            A row for each row of `data` and each outcome, with the index of `data`.
+            The columns are `row` (the position, from 0), the `id` column, `outcome`,
+            `predicted`, `support`, `note`, and `q0.03`, ... for `quantiles`. A continuous outcome
+            that is in `data` adds `z` and `centile`; several classes add `p_<class>`; several
+            horizons add `risk_<horizon>`.
+
+        Raises:
+            DataError: If a predictor's column is absent, or is invalid in every row.
+            SettingsError: If a quantile is not a probability, or the outcome has no order.
+        """
+        uncertainty = self._select_uncertainty(uncertainty)
+        probabilities = parse_quantiles(quantiles)
+        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        tables = [
+            build_prediction_table(
+                *fitted.average_over(frame, to_names(average_over)), probabilities, uncertainty
+            )
+            for fitted in self.fitted.values()
+        ]
+        if isinstance(data, pd.DataFrame):
+            tables = [table.set_axis(data.index) for table in tables]
+        return pd.concat(tables)
+
+    def save(self, path: str | os.PathLike[str], include_fingerprints: bool = False) -> None:
+        """Write the fit to one file of JSON and arrays, which `load_fit` reads.
+
+        Args:
+            path: The file, conventionally named "*.heldout". An earlier saved fit is replaced.
+            include_fingerprints: Also store a hash of each training row, so that the loaded fit
+                refuses any part of the training table, and not only a large one. Such a file can
+                confirm that a person was in the table. A model that holds rows requires it.
+
+        Raises:
+            SettingsError: If the model, or a part of it, is not savable.
+            HeldoutError: If `path` cannot be written, or is a file of another kind.
+        """
+        save_fit(self, path, include_fingerprints)
+
+    @property
+    def notes(self) -> dict[str, Sequence[str]]:
+        """The notes of each outcome's model, and what each calibration changed."""
+        return {name: tuple(fitted.list_notes()) for name, fitted in self.fitted.items()}
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each term's estimate, with 95% limits. Raises `SettingsError` if the model has none."""
+        return tabulate_coefficients(self.fitted)
+
+    @property
+    def equations(self) -> dict[str, str]:
+        """The full prediction equation of each outcome whose model has coefficients."""
+        return format_equations(self.fitted, abbreviate=False)
+
+    def _read_table(self, data: Table, required_column: str) -> pd.DataFrame:
+        """Read new rows with the missing-value codes of the training file."""
+        codes = (model.missing_codes for model in self.fitted.values())
+        return apply_missing_codes(read_table(data, required_column), codes)
+
+    def _select_uncertainty(self, uncertainty: Uncertainty | None) -> Uncertainty:
+        check_uncertainty(selected := self.uncertainty if uncertainty is None else uncertainty)
+        return selected
+
+    def _as_learner(self) -> type[Learner]:
+        models = list(self.fitted.values())
+        namespace = {
+            "name": f"fitted {models[0].learner.label}",
+            "outcomes": tuple({model.schema.outcome.kind for model in models}),
+            "requires": models[0].learner.plugin.requires,
+            "models": self.fitted,
+            **dict.fromkeys(["has_imputer", "takes_missing"], models[0].model.imputer is not None),
+            "__doc__": FitLearner.__doc__,
+        }
+        return type(FitLearner)("FitLearner", (FitLearner,), namespace)  # type: ignore[misc, no-any-return]
+
+    def __repr__(self) -> str:
+        first = next(iter(self.fitted.values()))
+        event = first.schema.outcome.event
+        lines = [
+            f"Fit of {first.learner.label} to {format_list(self.fitted)}"
+            + ("" if event is None else f" (event: {event})")
+            + f" on {format_list(first.roles.predictors)}"
+            + (", calibrated" if first.calibrations else ""),
+            *(f"- {name}: {m.describe_rows()}" for name, m in self.fitted.items() if m.row_count),
+            *(f"- {name}: {note}" for name, notes in self.notes.items() for note in notes),
+            *(f"- {failure}" for failure in self.failures),
+            *format_equations(self.fitted, abbreviate=True).values(),
+        ]
+        return "\n".join(lines)
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """Load a fit that `Fit.save` wrote. No code in the file is run.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A fit that predicts as the saved one did.
+
+    Raises:
+        DataError: If the file is absent, damaged, oversized, or of a newer format.
+        PluginError: If the plugin that made the model is not installed.
+    """
+    return read_fit(path, Fit)

@@ -1,0 +1,212 @@
+"""The fitted model of one outcome, with its encoding, guards and calibrations."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from heldout.adapters.fixed_rules import RuleModel
+from heldout.arrays import Index
+from heldout.contracts.learner import Learner, Model
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.data.cohort import Cohort, Schema
+from heldout.data.features import Column, Features
+from heldout.data.roles import Roles
+from heldout.data.training_range import TrainingRange
+from heldout.distributions.predictive import Distribution
+from heldout.errors import SettingsError, format_count, format_list
+from heldout.execution.tasks import limit_threads
+from heldout.fitted.calibration_map import CalibrationMap
+from heldout.fitted.disclosure import list_disclosures
+from heldout.fitted.missing_codes import MissingCodes, collect_missing_codes
+from heldout.guard.reuse import ReuseGuard
+from heldout.labels import Label
+from heldout.state import savable
+from heldout.training.levels import TrainingLevels
+from heldout.training.trained import Trained, Uncertainty
+
+_AVERAGE_LEVEL = "(average)"
+
+
+@savable("outcome_model")
+@attrs.frozen(eq=False)
+class OutcomeModel:
+    """The model of one outcome. It holds none of the training rows.
+
+    Attributes:
+        baseline: The prediction from the training outcomes alone, as one row.
+        guards: The guard of the training rows, then one for each calibration.
+        fitted_columns: The predictors as they were fitted, if `schema` has gained levels since.
+        new_level_factors: The factors in which a level without training rows is accepted, and
+            predicted at the average of the others.
+        missing_codes: The codes that meant a missing value in the training file, by column.
+        row_count: The number of training rows, or 0 if it was not recorded.
+        excluded_counts: The number of the table's other rows, by the reason for their exclusion.
+        disclosures: The parts of `model` that hold a person's values, or None if not recorded.
+    """
+
+    learner: LabelledPlugin[Learner]
+    roles: Roles
+    schema: Schema
+    seed: int
+    model: Trained
+    baseline: Distribution
+    training_range: TrainingRange
+    guards: tuple[ReuseGuard, ...]
+    calibrations: tuple[CalibrationMap, ...] = ()
+    fitted_columns: tuple[Column, ...] = ()
+    new_level_factors: tuple[str, ...] = ()
+    missing_codes: MissingCodes = attrs.field(factory=dict)
+    row_count: int = 0
+    excluded_counts: Mapping[str, int] = attrs.field(factory=dict)
+    disclosures: tuple[str, ...] | None = None
+
+    @classmethod
+    def from_training(
+        cls, learner: LabelledPlugin[Learner], cohort: Cohort, seed: int, model: Trained
+    ) -> OutcomeModel:
+        """Wrap a model that was trained on all of `cohort`."""
+        sample = cohort.sample
+        baseline = sample.outcome.fit_baseline(sample)
+        training_range = TrainingRange.from_features(sample.x)
+        guards = (ReuseGuard.from_cohort(cohort, "fit"),)
+        stages = (stage for stage in cohort.flow if stage.kind == "excluded")
+        return cls(
+            *(learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards),
+            disclosures=list_disclosures(model, None if learner.plugin.is_fixed else sample),
+            missing_codes=collect_missing_codes(cohort),
+            row_count=len(sample),
+            excluded_counts={stage.stage: stage.rows for stage in stages if stage.rows},
+        )
+
+    def predict(self, frame: pd.DataFrame, uncertainty: Uncertainty) -> Distribution:
+        """Predict every row of `frame`, with NaN where a required value is missing."""
+        x = self.schema.encode_features(frame)
+        present = ~np.isnan(x.values).any(axis=1) | (self.model.imputer is not None)
+        for calibration in self.calibrations:
+            present &= ~np.isnan(calibration.encode_groups(frame))
+        if not present.any():
+            return self._predict_nothing(uncertainty).spread_over(present)
+        rows = np.flatnonzero(present)
+        if len(rows) == len(frame):
+            return self.predict_rows(frame, rows, x, uncertainty)
+        return self.predict_rows(frame, rows, x.take(rows), uncertainty).spread_over(present)
+
+    def _predict_nothing(self, uncertainty: Uncertainty) -> Distribution:
+        """Return a prediction of the model's family with no rows."""
+        typical = np.nan_to_num(self.training_range.low, neginf=0)[None]
+        with limit_threads():
+            prediction = self.model.select_uncertainty(uncertainty).predict(
+                Features(self.model_columns, typical)
+            )
+        assert isinstance(prediction, Distribution)
+        return prediction.take(slice(0))
+
+    def predict_rows(
+        self, frame: pd.DataFrame, rows: Index, x: Features, uncertainty: Uncertainty
+    ) -> Distribution:
+        """Predict the complete `rows` of `frame`, whose predictors are `x`."""
+        self.check_levels(x)
+        return self.predict_with(self.model, frame, rows, x, uncertainty)
+
+    def predict_with(
+        self,
+        model: Trained,
+        frame: pd.DataFrame,
+        rows: Index,
+        x: Features,
+        uncertainty: Uncertainty,
+    ) -> Distribution:
+        """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
+        predict = model.select_uncertainty(uncertainty).predict
+        levels = TrainingLevels.from_extended(x.columns, self.fitted_columns or x.columns)
+        with limit_threads():
+            prediction = levels.predict(predict, x)
+        assert isinstance(prediction, Distribution)
+        for calibration in self.calibrations:
+            groups = calibration.encode_groups(frame)[rows].astype(np.intp)
+            prediction = calibration.apply(prediction, groups, uncertainty)
+        return prediction
+
+    def check_levels(self, x: Features) -> None:
+        """Raise `DataError` if a row has a level without training rows."""
+        for column in self._list_restricted_columns():
+            column.encode(x.select([column.name]).frame()[column.name])
+
+    def get_factor(self, name: str) -> Column | None:
+        """Return the predictor `name` with the levels that it can predict, if it is a factor."""
+        columns = (*self._list_restricted_columns(), *self.schema.columns)
+        return next((c for c in columns if c.name == name and c.levels is not None), None)
+
+    def accept_levels(self, name: str, labels: Sequence[Label]) -> OutcomeModel:
+        """Return a model that predicts new `labels` of a factor at the average of its levels."""
+        columns = tuple(
+            Column(name, tuple(dict.fromkeys([*(c.levels or ()), *labels])))
+            if c.name == name
+            else c
+            for c in self.schema.columns
+        )
+        return attrs.evolve(
+            self,
+            schema=attrs.evolve(self.schema, columns=columns),
+            fitted_columns=self.model_columns,
+            new_level_factors=(*self.new_level_factors, name),
+        )
+
+    def average_over(
+        self, frame: pd.DataFrame, names: Sequence[str]
+    ) -> tuple[OutcomeModel, pd.DataFrame]:
+        """Return a model and a table that give every row the average level of these factors."""
+        calibrations = tuple(c for c in self.calibrations if not c.by or c.by.name not in names)
+        model = attrs.evolve(self, calibrations=calibrations)
+        for name in names:
+            if self.get_factor(name) is not None:
+                model = model.accept_levels(name, [_AVERAGE_LEVEL])
+                frame = frame.assign(**{name: _AVERAGE_LEVEL})
+            elif name not in self.group_columns:
+                raise SettingsError(
+                    f"`average_over` must name a factor among the predictors, or the `by` column "
+                    f"of a calibration; got {name!r}."
+                )
+        return model, frame
+
+    def list_notes(self, uncertainty: Uncertainty = "total") -> list[str]:
+        """Return the model's notes, then what each calibration changed."""
+        changes = (note for step in self.calibrations for note in step.list_notes(uncertainty))
+        return [*self.model.notes(), *changes]
+
+    def select_guards(self) -> list[ReuseGuard]:
+        """Return the guards that apply. A fixed rule learned nothing from its training table."""
+        model: Model = self.model  # a loaded fit has no learner, so its model identifies the rule
+        while isinstance(model, Trained):
+            model = model.model
+        is_fixed = self.learner.plugin.is_fixed or isinstance(model, RuleModel)
+        return [guard for guard in self.guards if not (is_fixed and guard.purpose == "fit")]
+
+    def describe_rows(self) -> str:
+        """Return the numbers of fitted and of excluded rows."""
+        reasons = format_list(f"{reason}: {n:,}" for reason, n in self.excluded_counts.items())
+        total = self.row_count + sum(self.excluded_counts.values())
+        if not reasons:
+            return f"fitted to all {format_count(total)}"
+        return f"fitted to {self.row_count:,} of {format_count(total)} ({reasons})"
+
+    def list_input_columns(self) -> list[Column]:
+        """Return every encoding that a row must satisfy. A name can occur more than once."""
+        groupings = (step.by for step in self.calibrations if step.by is not None)
+        return [*self.schema.columns, *self._list_restricted_columns(), *groupings]
+
+    def _list_restricted_columns(self) -> list[Column]:
+        names = set(self.roles.predictors) - set(self.new_level_factors)
+        return [c for c in self.model.levels.list_restricted_columns() if c.name in names]
+
+    @property
+    def model_columns(self) -> tuple[Column, ...]:
+        """The encoding that `model` takes."""
+        return self.fitted_columns or self.schema.columns
+
+    @property
+    def group_columns(self) -> list[str]:
+        """The columns by which it was calibrated."""
+        return [step.by.name for step in self.calibrations if step.by is not None]

@@ -1,0 +1,1 @@
+"""Recognition of copied rows, and of rows that a model has used."""

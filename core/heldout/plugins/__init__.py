@@ -1,1 +1,0 @@
-"""The five plugin contracts, their registry, option validation and adapters."""

@@ -1,0 +1,1 @@
+"""Hook specifications, entry points, option validation, and the resolution of specifications."""

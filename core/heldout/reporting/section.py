@@ -1,0 +1,172 @@
+"""What one analysis contributes to a page, and its rendering for storage."""
+
+import io
+import json
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+import attrs
+lazy import matplotlib
+lazy from matplotlib.figure import Figure
+
+from heldout.reporting import blocks
+from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image
+lazy from heldout.reporting.canvas import show_bitmap
+
+# An alias is evaluated lazily, where a field's annotation would import matplotlib.
+type Drawing = Callable[[], Figure]
+
+_STORED_BLOCK_TYPES = {
+    cls.__name__: cls
+    for cls in (Heading, blocks.Bullets, FigureBlock, blocks.Preformatted, Details, blocks.Grid)
+}
+
+
+@attrs.frozen(eq=False)
+class Plot:
+    """A figure that is drawn when it is needed.
+
+    Attributes:
+        caption: What the figure shows.
+        draw: A function without arguments that returns a new matplotlib figure.
+    """
+
+    caption: str
+    draw: Drawing
+
+    def _render(self, name: str) -> Image:
+        figure = self.draw()
+        return Image(name, self.caption, _encode_figure(figure, "svg"), figure.get_figwidth())
+
+
+@attrs.frozen(eq=False)
+class StoredPlot(Plot):
+    """A figure with its images, which a result shows without the code that drew it."""
+
+    image: Image
+
+    def _render(self, name: str) -> Image:
+        return self.image
+
+
+@attrs.define(eq=False, kw_only=True)
+class Section:
+    """What an analysis adds to the page and to the printed summary.
+
+    Attributes:
+        figures: The figures, by the name that `Result.plot` takes.
+        findings: Sentences for the list that opens the page.
+        blocks: The contents of its part of the page, each part under a `Heading`. A string is a
+            paragraph.
+        methods: The sentences of its paragraph in Methods.
+        checklist: The TRIPOD+AI items that it supplies, such as "12f".
+    """
+
+    figures: Mapping[str, Plot] = attrs.field(factory=dict)
+    findings: Iterable[str] = ()
+    blocks: Iterable[Block] = ()
+    methods: Iterable[str] = ()
+    checklist: Iterable[str] = ()
+
+
+@attrs.frozen(eq=False)
+class StoredSection:
+    """A section as JSON values and image files, by file name."""
+
+    contents: Mapping[str, Any]
+    files: Mapping[str, bytes]
+    drawings: Mapping[str, Drawing] = attrs.field(factory=dict)
+
+    @classmethod
+    def from_section(cls, section: Section) -> Self:
+        contents: dict[str, Any] = {"blocks": _encode_blocks(section.blocks), "figures": {}}
+        for key in ("findings", "methods", "checklist"):
+            texts = getattr(section, key)
+            contents[key] = [texts] if isinstance(texts, str) else list(map(str, texts))
+        files: dict[str, bytes] = {}
+        for name, plot in section.figures.items():
+            figure = plot.draw()
+            contents["figures"][name] = str(plot.caption), float(figure.get_figwidth())
+            files |= {get_file_name(name, s): _encode_figure(figure, s) for s in ("svg", "png")}
+        return cls(contents, files, {name: plot.draw for name, plot in section.figures.items()})
+
+    @classmethod
+    def from_files(cls, contents: Mapping[str, Any], read_file: Callable[[str], bytes]) -> Self:
+        names = [get_file_name(name, s) for name in contents["figures"] for s in ("svg", "png")]
+        return cls(contents, {name: read_file(name) for name in names})
+
+    def restore(self) -> Section:
+        figures = {}
+        for name, (caption, width) in self.contents["figures"].items():
+            svg, png = (self.files[get_file_name(name, suffix)] for suffix in ("svg", "png"))
+            draw = self.drawings.get(name, partial(_show_png, png, width))
+            figures[name] = StoredPlot(caption, draw, Image(name, caption, svg, width))
+        decoded = {"figures": figures, "blocks": _decode_blocks(self.contents["blocks"])}
+        return Section(**{**self.contents, **decoded})
+
+
+def get_file_name(figure_name: str, suffix: str = "svg") -> str:
+    return f"figure_{figure_name}.{suffix}"
+
+
+def render_figures(contents: Iterable[Block], figures: Mapping[str, Plot]) -> Iterator[Block]:
+    """Draw the figures among `contents`. Absent ones are omitted, as is a part left empty."""
+    heading = None
+    for block in contents:
+        match block:
+            case Heading(level=1):
+                heading = block
+                continue
+            case FigureBlock(name) if name in figures:
+                block = figures[name]._render(name)
+            case Details(title, inner) if inner := list(render_figures(inner, figures)):
+                block = Details(title, inner)
+            case FigureBlock() | Details():
+                continue
+        yield from [heading, block] if heading else [block]
+        heading = None
+
+
+def _show_png(png: bytes, width: float) -> Figure:
+    return show_bitmap(png, width)  # this call, and not `restore`, imports matplotlib
+
+
+def _encode_figure(figure: Figure, image_format: str) -> bytes:
+    buffer = io.BytesIO()
+    rc_params: Any = {"svg.fonttype": "none", "svg.hashsalt": "heldout"}
+    metadata = {"Date": None, "Creator": None} if image_format == "svg" else None
+    with matplotlib.rc_context(rc_params), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the viewer draws text with its own fonts
+        figure.savefig(buffer, format=image_format, dpi=170, metadata=metadata)
+    return buffer.getvalue()
+
+
+def _encode_blocks(contents: Iterable[Block]) -> list[Any]:
+    encoded: list[Any] = []
+    for block in contents:
+        if isinstance(block, str):
+            encoded.append(block)
+        elif (name := type(block).__name__) not in _STORED_BLOCK_TYPES:
+            raise TypeError(
+                f"a block must be text, or one of {list(_STORED_BLOCK_TYPES)}; got {name}"
+            )
+        elif isinstance(block, Details):
+            encoded.append([name, {"title": block.title, "blocks": _encode_blocks(block.blocks)}])
+        else:
+            encoded.append([name, attrs.asdict(block)])
+    return list(json.loads(json.dumps(encoded, default=list, allow_nan=False)))
+
+
+def _decode_blocks(encoded: Iterable[Any]) -> list[Block]:
+    decoded: list[Block] = []
+    for item in encoded:
+        match item:
+            case ["Details", fields]:
+                decoded.append(Details(fields["title"], _decode_blocks(fields["blocks"])))
+            case [name, fields]:
+                decoded.append(_STORED_BLOCK_TYPES[name](**fields))
+            case _:
+                decoded.append(item)
+    return decoded

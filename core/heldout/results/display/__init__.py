@@ -1,1 +1,0 @@
-"""Text, terminal and HTML rendering of results."""

@@ -1,0 +1,39 @@
+"""The terminal and notebook summary of a result."""
+
+from collections.abc import Iterator
+
+from heldout.analyses.performance.blocks import build_headline_blocks
+from heldout.analyses.performance.sentences import describe_sample
+from heldout.analyses.view import ResultView
+from heldout.reporting.blocks import Block, Heading, truncate_list
+from heldout.reporting.grids import build_footnotes, format_interval_suffix
+
+# A summary's rows of learners, and its horizons, for each unit of its limit.
+_LEARNERS_PER_UNIT, _HORIZONS_PER_UNIT = 2, 0.5
+
+
+def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator[Block]:
+    """Yield findings, the headline table and the other tables' names. `limit` bounds each list."""
+    yield Heading(f"{view.outcome.name}: {view.outcome.kind} outcome")
+    yield " ".join([describe_sample(view), *view.get_notes("data", "event")])
+    yield truncate_list(findings, limit, "in the report")
+    if notes := view.get_notes("data", "reuse", "caveat", "flow"):
+        yield truncate_list(notes, limit, "in `notes`")
+    parts = view.split_by_horizon()
+    shown_parts = parts[: max(int(limit * _HORIZONS_PER_UNIT), 1)]
+    learners = view.learners[: limit * _LEARNERS_PER_UNIT]
+    for part in shown_parts:
+        metrics = part.select_metrics("metrics", part.headline)
+        yield Heading("Performance" + part.suffix + format_interval_suffix(metrics))
+        yield from build_headline_blocks(part, learners)
+        for footnotes in build_footnotes(metrics, "learner", "metric"):
+            yield truncate_list(footnotes.items, limit // 2 + 1, "in `metrics`")
+    if len(learners) < len(view.learners):
+        yield f"These are the first {len(learners)} of {len(view.learners)} models."
+    if len(shown_parts) < len(parts):
+        yield f"These are the first {len(shown_parts)} of {len(parts)} horizons."
+    if set(view.headline) & set(view.threshold_metrics):
+        yield from view.get_notes("scoring", "threshold")
+    yield Heading("The rest is in these tables")
+    names = [name for name, table in view.tables.items() if len(table)]
+    yield ", ".join([*names, *["reports"] * bool(view.reports)])

@@ -1,0 +1,132 @@
+"""The one evaluation: from held-out predictions to scores, wherever they came from."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import attrs
+import numpy as np
+
+from heldout.arrays import Index
+from heldout.contracts.metric import Metric
+from heldout.contracts.outcome_type import View
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.scored import Scored
+from heldout.data.groups import Group
+from heldout.execution.tasks import limit_threads
+from heldout.messages import Failure
+from heldout.scoring.evaluator import Evaluator
+from heldout.scoring.scores import EffectiveSize, Score, measure_fold_changes, resample_scores
+from heldout.training.held_out import HeldOut
+
+type ViewScores = Mapping[View, Mapping[str, list[Score]]]
+
+
+@attrs.frozen(eq=False)
+class ScoreSet:
+    """Each learner's scores in each view, resampled together: of all rows, and of each group."""
+
+    overall: ViewScores
+    by_group: Mapping[Group, ViewScores]
+
+    def list_failures(self) -> list[Failure]:
+        """Return the metrics' failures so far. Computing an interval can add one."""
+        groups = self.overall, *self.by_group.values()
+        rows = (row for group in groups for scores in group.values() for row in scores.values())
+        return [score.failure for row in rows for score in row if score.failure]
+
+
+@attrs.frozen(eq=False, slots=False)
+class Evaluation:
+    """An evaluator applied to each learner's predictions. A failed learner has a `Failure`."""
+
+    evaluator: Evaluator
+    learners: Mapping[str, HeldOut | Failure]
+
+    @cached_property
+    def scored(self) -> dict[View, dict[str, list[Scored]]]:
+        """For each view and surviving learner, the rows of each repeat with their predictions."""
+        evaluator = self.evaluator
+        return {
+            view: {
+                label: [
+                    view.pair(evaluator.sample, prediction, repeat, evaluator.threshold)
+                    for prediction, repeat in zip(fit.predictions, evaluator.repeats, strict=True)
+                ]
+                for label, fit in self.successes.items()
+            }
+            for view in evaluator.views
+        }
+
+    def compute_scores(self, metrics: Sequence[LabelledPlugin[Metric]]) -> ScoreSet:
+        """Score every learner in every group, as observed and in each replicate."""
+        evaluator, replicates = self.evaluator, self.evaluator.replicates
+        indices = [None, *(np.flatnonzero(group.members) for group in evaluator.groups)]
+        with limit_threads():
+            by_group = [self._score_group(metrics, rows) for rows in indices]
+        flattened = [
+            [
+                score
+                for by_learner in by_view.values()
+                for row in by_learner.values()
+                for score in row
+            ]
+            for by_view in by_group
+        ]
+        if replicates is not None:
+            resample_scores(
+                list(zip(indices, flattened, strict=True)), replicates, evaluator.context
+            )
+            with limit_threads():
+                self._measure_fold_changes(indices, by_group)
+        return ScoreSet(by_group[0], dict(zip(evaluator.groups, by_group[1:], strict=True)))
+
+    @property
+    def successes(self) -> dict[str, HeldOut]:
+        return {label: fit for label, fit in self.learners.items() if isinstance(fit, HeldOut)}
+
+    @property
+    def diagnosed_labels(self) -> list[str]:
+        """The learners whose calibration can be checked."""
+        return [label for label in self.successes if label not in self.evaluator.markers]
+
+    def _score_group(
+        self, metrics: Sequence[LabelledPlugin[Metric]], indices: Index | None
+    ) -> dict[View, dict[str, list[Score]]]:
+        scores: dict[View, dict[str, list[Score]]] = {}
+        for view, scored in self.scored.items():
+            if view.is_primary or indices is None:
+                accepted, size = view.select_metrics(metrics), None
+                for label, repeats in scored.items():
+                    selected = [rows if indices is None else rows.take(indices) for rows in repeats]
+                    size = size or EffectiveSize.from_rows(
+                        selected[0], view.outcome.get_classes(selected[0].y)
+                    )
+                    scores.setdefault(view, {})[label] = [
+                        Score.compute(m, selected, size)
+                        if m.plugin.ranking or label not in self.evaluator.markers
+                        else Score(
+                            m, selected, size=size, note="needs a probability, and not a marker"
+                        )
+                        for m in accepted
+                    ]
+        return scores
+
+    def _measure_fold_changes(
+        self,
+        indices: Sequence[Index | None],
+        by_group: Sequence[Mapping[View, Mapping[str, list[Score]]]],
+    ) -> None:
+        evaluator = self.evaluator
+        for view, (label, fit) in itertools.product(evaluator.views, self.successes.items()):
+            if (pairs := fit.fold_pairs) is not None:
+                groups = [
+                    (rows, group[view][label])
+                    for rows, group in zip(indices, by_group, strict=True)
+                    if view in group
+                ]
+                substitutions = (
+                    view.pair(evaluator.sample, *pair, evaluator.threshold)
+                    for pair in pairs.substitute_folds(fit.predictions[0], evaluator.repeats[0])
+                )
+                measure_fold_changes(groups, substitutions, pairs.total_count)

@@ -1,0 +1,189 @@
+"""The 95% interval of a score or of a difference, by the method that the metric declares."""
+
+import attrs
+import numpy as np
+import scipy
+
+from heldout.arrays import Array
+from heldout.contracts.metric import Metric
+from heldout.messages import join_notes
+from heldout.scoring.limits import (
+    MeanShape,
+    compute_bounded_interval,
+    compute_proportion_interval,
+    compute_skewed_interval,
+)
+from heldout.scoring.scores import EffectiveSize, Score
+from heldout.stats.intervals import (
+    Interval,
+    compute_bootstrap_interval,
+    compute_t_interval,
+    describe_undefined,
+)
+
+# The covariance between folds is at most the variance, but both are estimated with noise. The
+# products' signs, and a limit of 1, would each leave a difference with 92% coverage.
+_MAX_COVARIANCE_RATIO = 1.5
+
+
+def compute_interval(score: Score, reference: Score | None = None) -> Interval:
+    """Return the interval of `score` or, with its p-value, of `score` minus `reference`.
+
+    Both must have been resampled together. They may be of different subgroups.
+    """
+    if reference is not None:
+        return _compute_difference_interval(score, reference)
+    metric = score.metric.plugin
+    interval = _compute_single_interval(score)
+    if np.isnan(interval.lower):
+        return interval
+    defined = score.replicates[np.isfinite(score.replicates)]
+    limits = metric.correct_limits((interval.lower, interval.upper), score.estimate, defined)
+    lower, upper = (min(max(limit, metric.bounds[0]), metric.bounds[1]) for limit in limits)
+    return attrs.evolve(interval, lower=lower, upper=upper, p_value=np.nan)
+
+
+@attrs.frozen(eq=False)
+class _Statistic:
+    """A score or a difference of two. The fields are those of `Score`."""
+
+    estimate: float
+    replicates: Array
+    fold_changes: Array | None
+    cluster_df: int | None
+
+    def compute_bootstrap_interval(self) -> Interval:
+        """Return the interval with the models held fixed, or the reason that there is none."""
+        return compute_bootstrap_interval(self.estimate, self.replicates, self.cluster_df)
+
+    def compute_fold_factor(self, se: float) -> tuple[float, str]:
+        """Return the factor by which the covariance between folds raises `se`, and a note."""
+        if self.fold_changes is None or not se > 0:
+            return 1.0, ""
+        products = self.fold_changes.prod(axis=1)
+        if not (is_defined := np.isfinite(products)).any():
+            return 2**0.5, "variance doubled: the covariance between folds cannot be estimated"
+        ratio = float(np.abs(products[is_defined]).mean()) / se**2
+        return (1 + min(ratio, _MAX_COVARIANCE_RATIO)) ** 0.5, ""
+
+
+def _compute_single_interval(score: Score) -> Interval:
+    metric, cluster_df = score.metric.plugin, score.repeats[0].design.cluster_df
+    statistic = _Statistic(score.estimate, score.replicates, score.fold_changes, cluster_df)
+    if not np.isfinite(score.estimate) or len(score.replicates) == 0 or cluster_df == 0:
+        return statistic.compute_bootstrap_interval()
+    trial_count, values = score.count_trials(), score.linearize()
+    if score.failure:
+        return Interval()
+    if trial_count and (interval := _compute_proportion_interval(statistic, trial_count)):
+        return interval
+    fixed = statistic.compute_bootstrap_interval()
+    if np.isnan(fixed.se):
+        return fixed
+    factor, note = statistic.compute_fold_factor(fixed.se)
+    df, interval = _get_size(score).df, None
+    if values is not None:
+        powers = score.replicates[np.isfinite(score.replicates)] ** metric.exponent
+        bounds = metric.bounds[0] ** metric.exponent, metric.bounds[1] ** metric.exponent
+        estimate, se = score.estimate**metric.exponent, float(powers.std(ddof=1)) * factor
+        raised = _compute_mean_interval(estimate, se, values, score, bounds)
+        lower, upper = raised.lower, raised.upper
+        # A sample that lacks the tail hides the skewness of a ratio, which the bounds still imply.
+        if not _get_size(score).has_classes and (
+            scaled := compute_bounded_interval(estimate, se, df, bounds)
+        ):
+            lower, upper = min(lower, scaled.lower), max(upper, scaled.upper)
+        root = 1 / metric.exponent
+        interval = Interval(lower=lower**root, upper=upper**root)
+    elif type(metric).correct_limits is Metric.correct_limits:
+        interval = compute_bounded_interval(score.estimate, fixed.se * factor, df, metric.bounds)
+    interval = interval or _compute_generic_interval(statistic, fixed.se, factor, df)
+    return attrs.evolve(interval, se=fixed.se * factor, note=join_notes(fixed.note, note))
+
+
+def _compute_difference_interval(score: Score, reference: Score) -> Interval:
+    is_paired = score.size is reference.size
+    a, b = (score.linearize(), reference.linearize()) if is_paired else (None, None)
+    if not np.isfinite(estimate := score.estimate - reference.estimate):
+        undefined = reference if np.isfinite(score.estimate) else score
+        return Interval(note=undefined.note or "a score is infinite")
+    cluster_dfs = [s.repeats[0].design.cluster_df for s in (score, reference)]
+    with np.errstate(invalid="ignore"):
+        statistic = _Statistic(
+            estimate,
+            score.replicates - reference.replicates,
+            _subtract_fold_changes(score.fold_changes, reference.fold_changes),
+            min((df for df in cluster_dfs if df is not None), default=None),
+        )
+        values = None if a is None or b is None else a - b
+    fixed = statistic.compute_bootstrap_interval()
+    if np.isnan(fixed.se):
+        return fixed
+    factor, note = statistic.compute_fold_factor(fixed.se)
+    if values is None:
+        df = min(_get_size(score).df, _get_size(reference).df)
+        interval = _compute_generic_interval(statistic, fixed.se, factor, df)
+    else:
+        interval = _compute_mean_interval(estimate, fixed.se * factor, values, score)
+    return attrs.evolve(interval, se=fixed.se * factor, note=join_notes(fixed.note, note))
+
+
+def _subtract_fold_changes(first: Array | None, second: Array | None) -> Array | None:
+    if first is None or second is None:
+        return first if second is None else second  # only products of two changes are used
+    return first - second if first.shape == second.shape else np.empty((0, 2))
+
+
+def _compute_proportion_interval(statistic: _Statistic, trial_count: float) -> Interval | None:
+    """Return score limits, or None for a proportion that the design has fixed."""
+    defined = statistic.replicates[np.isfinite(statistic.replicates)]
+    se = float(defined.std(ddof=1)) if len(defined) > 1 else 0.0
+    if se < 1e-12:
+        if 1e-12 < statistic.estimate < 1 - 1e-12:
+            return None
+        se = 0.0
+        if statistic.cluster_df is not None:  # the correlation within clusters is unknown
+            trial_count = min(trial_count, statistic.cluster_df + 1)
+    factor, note = statistic.compute_fold_factor(se)
+    interval = compute_proportion_interval(
+        statistic.estimate, (se * factor) ** 2, trial_count, statistic.cluster_df or np.inf
+    )
+    return attrs.evolve(interval, note=join_notes(describe_undefined(statistic.replicates), note))
+
+
+def _compute_mean_interval(
+    estimate: float,
+    se: float,
+    values: Array,
+    score: Score,
+    bounds: tuple[float, float] = (-np.inf, np.inf),
+) -> Interval:
+    """Return limits that allow for the skewness and the kurtosis of `values`."""
+    rows = score.repeats[0]
+    shape = MeanShape.from_values(values, rows.weights.matrix[0], rows.design.cluster)
+    df = rows.design.cluster_df or max(len(rows) - 1, 1)
+    return compute_skewed_interval(
+        estimate,
+        se * shape.variance_factor**0.5,
+        # The kurtosis of a class outcome's losses reflects a rare class, not an unseen tail.
+        df if _get_size(score).has_classes else shape.reduce_df(df),
+        shape.skewness,
+        bounds,
+    )
+
+
+def _compute_generic_interval(
+    statistic: _Statistic, se: float, factor: float, df: float
+) -> Interval:
+    """Return percentile limits, widened by `factor` and from z to t; with clusters, t limits."""
+    if statistic.cluster_df is not None:
+        return compute_t_interval(statistic.estimate, se * factor, df)
+    defined = statistic.replicates[np.isfinite(statistic.replicates)]
+    scale = factor * scipy.special.stdtrit(df, 0.975) / scipy.special.ndtri(0.975)
+    widened = np.median(defined) + scale * (defined - np.median(defined))
+    return compute_bootstrap_interval(statistic.estimate, widened, None)
+
+
+def _get_size(score: Score) -> EffectiveSize:
+    assert score.size is not None
+    return score.size

@@ -1,0 +1,126 @@
+"""How rows are held out: by a splitter, or in a second table."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from heldout.arrays import Mask
+from heldout.contracts.learner import Learner
+from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.splitter import Fold, Splitter
+from heldout.data.cohort import Cohort, FlowStage, adapt_roles
+from heldout.data.groups import Group, read_groups
+from heldout.fitted.fit_learner import find_fitted_models
+from heldout.fitted.outcome_model import OutcomeModel
+from heldout.guard.copies import group_copies
+from heldout.guard.reuse import ReuseGuard
+from heldout.messages import Note
+from heldout.splitting.folds import attach_keys, get_key_column, make_folds
+from heldout.splitting.partition import Partition, TestSet
+from heldout.training.trained import check_learner
+
+
+@attrs.define(eq=False)
+class ValidationPlan:
+    """A partition that has passed the checks for leaks, with what the reader must know of it.
+
+    Attributes:
+        testing: The table that holds the test rows.
+        splitter: None if they are in a second table.
+    """
+
+    partition: Partition
+    testing: Cohort
+    flow: Sequence[FlowStage]
+    notes: Sequence[Note]
+    splitter: LabelledPlugin[Splitter] | None = None
+
+    @classmethod
+    def from_splitter(cls, cohort: Cohort, splitter: LabelledPlugin[Splitter], seed: int) -> Self:
+        cohort, notes = group_copies(cohort)
+        folds = make_folds(splitter, attach_keys(cohort, splitter.plugin), seed)
+        partition = Partition(cohort.sample, cohort.sample, folds)
+        if splitter.plugin.caveat:
+            notes.append(Note("scoring", "caveat", splitter.plugin.caveat))
+        return cls(partition, cohort, [*cohort.flow, *partition.count_flow()], notes, splitter)
+
+    @classmethod
+    def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame) -> Self:
+        remedy = (
+            "Remove them, or leave `test` out to split `data`. To test later visits, put them in "
+            "`data`, and use the splitter 'temporal' with `keep_returning`."
+        )
+        testing = cohort.schema.read_cohort(frame, cohort.roles)
+        check = ReuseGuard.from_cohort(cohort, "fit").check(testing, "test", remedy)
+        testing, notes = group_copies(check.cohort)
+        fold = Fold(np.arange(len(cohort.sample)), np.arange(len(testing.sample)))
+        partition = Partition(group_copies(cohort)[0].sample, testing.sample, [fold])
+        test_flow = [attrs.evolve(row, stage=f"test table: {row.stage}") for row in testing.flow]
+        return cls(
+            partition,
+            testing,
+            [*cohort.flow, *test_flow, *partition.count_flow()],
+            [check.note, *notes],
+        )
+
+    def check_learners(self, learners: Sequence[LabelledPlugin[Learner]]) -> list[Note]:
+        """Validate the learners, and guard the test rows against those that hold a `Fit`.
+
+        The rows that a guard excludes are removed from `partition`, so call this before reading it.
+        """
+        notes, argument = [], "test" if self.splitter is None else "data"
+        for learner in learners:
+            check_learner(learner, self.partition.training)
+            remedy = f"The learner {learner.label!r} holds that fit: validate it on other rows."
+            for fitted in find_fitted_models(learner.plugin):
+                cohort = self._read_for_model(fitted)
+                for guard in fitted.select_guards():
+                    check = guard.check(cohort, argument, remedy)
+                    text = f"{learner.label}: {check.note.text}"
+                    notes.append(attrs.evolve(check.note, text=text))
+                    excluded_rows = np.setdiff1d(cohort.rows, check.cohort.rows)
+                    stage = f"{learner.label}: {guard.exclusion_stage}"
+                    self._exclude_from_test(np.isin(self.testing.rows, excluded_rows), stage)
+        return notes
+
+    def _read_for_model(self, fitted: OutcomeModel) -> Cohort:
+        """Read the test rows' table with a fit's encoding, and the study's settings for ids."""
+        frame, study_roles = self.testing.frame, self.testing.roles
+        roles = adapt_roles(frame, fitted.roles)[0]
+        keeps_returning = self.splitter is not None and self.splitter.plugin.keep_returning
+        roles = attrs.evolve(
+            roles,
+            id=roles.id or study_roles.id,
+            ids_restart=roles.ids_restart or study_roles.ids_restart or keeps_returning,
+        )
+        return fitted.schema.read_cohort(frame, roles)
+
+    def _exclude_from_test(self, is_excluded: Mask, stage: str) -> None:
+        """Remove rows from every fold's test set, and count them in `flow`."""
+        old, sample = self.partition, self.testing.sample
+        tested = np.unique(np.concatenate([fold.test for fold in old.folds]))
+        if len(rows := tested[is_excluded[tested]]) == 0:
+            return
+        folds = (attrs.evolve(fold, test=fold.test[~is_excluded[fold.test]]) for fold in old.folds)
+        self.partition = new = attrs.evolve(old, folds=[fold for fold in folds if len(fold.test)])
+        # The flow ends with a training and a test stage for each fold of the first repeat.
+        old_count, new_count = (2 * len(p.group_by_repeat()[0]) for p in (old, new))
+        excluded = FlowStage.from_outcomes(stage, sample.y[rows], sample.outcome, "split")
+        self.flow = [*self.flow[:-old_count], excluded, *new.count_flow()[-new_count:]]
+
+    def build_test_set(self) -> TestSet:
+        """Describe the tested rows, with the held-out groups or windows as subgroups."""
+        test_set = self.partition.build_test_set(self.testing)
+        splitter = None if self.splitter is None else self.splitter.plugin
+        if splitter is None or not (splitter.scores_folds or splitter.reads == "groups"):
+            return test_set
+        if not splitter.scores_folds:
+            groups = read_groups(self.testing, [get_key_column(splitter)], test_set.indices)
+            return attrs.evolve(test_set, groups=groups)
+        name, fold = getattr(splitter, "column", "fold"), test_set.repeats[0].fold
+        labels = (self.partition.folds[i].label for i in self.partition.group_by_repeat()[0])
+        groups = [Group(name, label or str(k + 1), fold == k) for k, label in enumerate(labels)]
+        return attrs.evolve(test_set, groups=groups)

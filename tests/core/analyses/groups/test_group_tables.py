@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+from statsmodels.stats.multitest import multipletests
+
+import heldout
+from heldout.analyses.groups.pooling import pool_estimates
+from tests.support import REFERENCE, make_bootstrap, run_study, simulate_cohort
+
+SITES = json.loads((REFERENCE / "sites.json").read_text())
+
+
+def simulate_sites(shifts, row_count=400):
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(len(shifts)), row_count + 10 * np.arange(len(shifts)))
+    logit = rng.normal(-1, 1, len(site))
+    y = rng.binomial(1, expit(logit + np.take(shifts, site)))
+    return pd.DataFrame({"site": site, "p": expit(logit), "y": y, "time": 1.0 + rng.random(len(y))})
+
+
+def evaluate_sites(data, **settings):
+    defaults = {"metrics": ["auc", "oe_ratio", "ici", "brier"], "resampler": make_bootstrap(200)}
+    return heldout.evaluate(data, outcome="y", predictions="p", by="site", **defaults | settings)
+
+
+@pytest.mark.parametrize("reference", [SITES, SITES["homogeneous"]])
+def test_pooling_matches_metafor(reference):
+    sites = pd.DataFrame(reference["sites"])
+    limits = sites.auc - 2 * sites.se, sites.auc + 2 * sites.se
+    row = pool_estimates(np.array([sites.auc, sites.se, *limits, sites.se**-2]), (0, 1))
+    logit, variants = reference["logit"], reference["variants"]
+    limits = np.array([variants["lower_truncated"], variants["upper_truncated"]])
+    t = stats.t.ppf(0.975, len(sites) - 1)
+    se = np.ptp(np.log(limits / (1 - limits))) / (2 * t)
+    prediction = expit(logit["estimate"] + np.array([-t, t]) * np.sqrt(logit["tau2"] + se**2))
+    expected = {"estimate": reference["auc"]["estimate"], "lower": limits[0], "upper": limits[1]}
+    expected |= {"prediction_lower": prediction[0], "prediction_upper": prediction[1]}
+    expected |= {"tau2": logit["tau2"], "i2": logit["i2"], "p_value": logit["q_p"]}
+    assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_groups_without_a_score_are_counted_and_too_many_leave_no_estimate():
+    aucs = np.nan, np.nan, 0.7, 0.8, 0.75
+    groups = np.array([[auc, 0.05, auc - 0.1, auc + 0.1, 100] for auc in aucs]).T
+    row = pool_estimates(groups[:, 1:], (0, 1))
+    assert (row["group_count"], row["note"]) == (3, "1 of 4 groups have no score or no se")
+    assert "estimate" not in pool_estimates(groups, (0, 1))
+
+
+def test_many_small_sites_do_not_bias_the_pooled_ratio():
+    """With three events a site, inverse-variance weights give a ratio about 15% too high."""
+    rng = np.random.default_rng(0)
+    p = expit(rng.normal(-2.5, 0.8, 3200))
+    data = pd.DataFrame({"site": np.arange(3200) % 100, "p": p, "y": rng.binomial(1, p)})
+    row = evaluate_sites(data, metrics="oe_ratio").pooled.iloc[0]
+    assert row.group_count == 100
+    assert row.estimate == pytest.approx(data.y.sum() / p.sum(), rel=0.02)
+    assert row.p_value > 0.05
+
+
+@pytest.mark.parametrize("survival", [{}, {"time": "time", "horizon": 1.8}])
+def test_heterogeneity_is_a_finding(survival):
+    result = evaluate_sites(simulate_sites([-0.8, -0.4, 0, 0.4, 0.8]), **survival)
+    pooled = result.pooled.set_index("metric")
+    assert pooled.index.tolist() == ["auc", "oe_ratio", "brier"]
+    assert pooled.i2["oe_ratio"] > 0.8
+    assert (pooled.prediction_lower <= pooled.lower).all()
+    assert " ".join(str(result).split()).count("varies by site") == 1
+
+
+def test_few_groups_are_pooled_only_when_they_are_held_out():
+    assert evaluate_sites(simulate_sites([0, 0, 0, 0])).pooled.empty
+    result = run_study(
+        predictors=["age"],
+        splitter={"name": "leave_group_out", "column": "site"},
+        metrics="auc",
+        resampler=make_bootstrap(50),
+    )
+    assert result.pooled.group_count.tolist() == [3]
+
+
+def test_contrasts_are_against_the_largest_group():
+    data = simulate_sites([0, 0, 0.8])
+    contrasts = evaluate_sites(data).group_contrasts
+    assert set(contrasts.reference) == {"2"}
+    auc = [roc_auc_score(rows.y, rows.p) for _, rows in data.groupby("site")]
+    rows = contrasts.query("metric == 'auc'")
+    np.testing.assert_allclose(rows.estimate, np.subtract(auc[:2], auc[2]))
+    np.testing.assert_allclose(rows.p_adjusted, multipletests(rows.p_value, method="holm")[1])
+    assert (contrasts.query("metric == 'oe_ratio'").upper < 0).all()
+
+
+def test_characteristics_describe_training_test_and_excluded_rows():
+    data = simulate_cohort()
+    data.loc[:29, "age"] = np.nan
+    result = run_study(data)
+    table = result.characteristics.set_index(["sample", "variable", "level"])
+    test = data.loc[result.predictions.row]
+    training = data.drop(test.index).dropna()
+    for name, rows in {"training": training, "test": test}.items():
+        actual = table.loc[(name, "age", ""), ["n", "mean", "sd", "q25", "median", "q75"]]
+        expected = rows.age.describe()[["count", "mean", "std", "25%", "50%", "75%"]]
+        np.testing.assert_allclose(actual.astype(float), expected)
+        assert table.loc[(name, "site", "b"), "proportion"] == (rows.site == "b").mean()
+        assert table.loc[(name, "y", "1"), "count"] == rows.y.sum()
+    assert table.loc[("excluded", "age", ""), "missing"] == 30
+    imputed = run_study(data, imputer="median", splitter="kfold").characteristics
+    assert imputed.query("variable == 'age'")[["sample", "missing"]].to_numpy().tolist() == [
+        ["training and test", 30]
+    ]
