@@ -34,6 +34,9 @@ class Equation:
         labels: The class or cause of each linear predictor. Empty for a single one with neither.
         definitions: The lines that precede the linear predictors, such as a spline's basis.
         aliased: The terms whose coefficients are arbitrary, because others can offset them.
+        imputation_count: For pooled coefficients, the number of imputations. `se` is then the total
+            error, and `df` is that of complete data.
+        imputation_se: The part of `se` that is due to imputation: the root of (1 + 1/m) B.
         predictors: The predictors that the terms depend on. None for all of them.
     """
 
@@ -47,6 +50,10 @@ class Equation:
     labels: Sequence[str] = ()
     definitions: Sequence[str] = ()
     aliased: Sequence[str] = ()
+    imputation_count: int = attrs.field(default=1, kw_only=True)
+    imputation_se: Array | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_to_matrix), kw_only=True
+    )
     predictors: Sequence[str] | None = None
 
     def __attrs_post_init__(self) -> None:

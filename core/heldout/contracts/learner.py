@@ -129,6 +129,19 @@ class Learner(Plugin):
             The fitted model.
         """
 
+    def fit_imputed(self, samples: Sequence[Sample], seed: int) -> Model | None:
+        """Fit one model to multiply imputed rows, as a regression does by pooling coefficients.
+
+        Args:
+            samples: The training rows, as `fit` receives them, in each imputation.
+            seed: As in `fit`.
+
+        Returns:
+            The pooled model. By default None: each sample is then given to `fit`, and the models'
+                predictions are averaged.
+        """
+        return None
+
     def list_factors(self) -> Sequence[str]:
         """List the columns that the learner's options declare to be factors, as `C(stage)` does.
 

@@ -12,6 +12,7 @@ from heldout.errors import SettingsError
 from heldout.fitted.calibration_map import CalibrationMap
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.imputation.single import MedianImputer
+from heldout.stats.rubin import MissingInformation
 
 _COLUMNS = ["outcome", "term", "estimate", "se", "lower", "upper", "p_value"]
 _ALIASED_NOTE = "not identifiable: the term is constant, or collinear with others"
@@ -63,6 +64,12 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     elif equation.se is not None:
         se = np.where(is_aliased, np.nan, equation.se.ravel())
     distribution = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
+    pooling = {}
+    if equation.imputation_se is not None and not np.isnan(se).all():
+        added, count = equation.imputation_se.ravel() ** 2, equation.imputation_count
+        information = MissingInformation.from_variances(added, se**2, count)
+        distribution = scipy.stats.t(information.compute_df(equation.df))
+        pooling["fmi"] = np.where(np.isnan(se), np.nan, information.compute_fraction(equation.df))
     margin = distribution.ppf(0.975) * se
     table = pd.DataFrame({"term": terms, "estimate": estimate, "se": se})
     table["lower"], table["upper"] = estimate - margin, estimate + margin
@@ -76,7 +83,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         table[name] = np.repeat(equation.labels, len(equation.terms))
     notes = np.where(is_aliased, _ALIASED_NOTE, np.where(np.isnan(se), reason, ""))
     stage = "before calibration" if fitted.calibrations else ""
-    return table.assign(note=["; ".join(filter(None, (note, stage))) for note in notes])
+    return table.assign(**pooling, note=["; ".join(filter(None, (note, stage))) for note in notes])
 
 
 def _list_lines(outcome: str, fitted: OutcomeModel, equation: Equation) -> list[str]:

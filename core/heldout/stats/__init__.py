@@ -12,6 +12,7 @@ from heldout.stats.logistic import LogisticProblem
 from heldout.stats.quadrature import compute_normal_nodes
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.recalibration import Recalibration
+from heldout.stats.rubin import pool_covariances
 from heldout.stats.significance import run_score_test
 from heldout.stats.splines import build_curvature_penalty, build_natural_spline
 
@@ -28,5 +29,6 @@ __all__ = [
     "compute_weighted_product",
     "compute_weighted_quantiles",
     "estimate_incidence",
+    "pool_covariances",
     "run_score_test",
 ]
