@@ -1,7 +1,7 @@
 """Cox's proportional hazards regression."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -14,6 +14,7 @@ from heldout_plugins.learners.hazards import (
     list_causes,
 )
 from heldout_plugins.learners.linear_models import describe_absent_errors
+from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 from heldout_plugins.learners.regression import Regression, get_design_df
 from heldout_plugins.learners.risk_sets import Likelihood, RiskSets
 from heldout_plugins.learners.terms import Terms
@@ -29,7 +30,7 @@ _MIN_VARIANCE = 1e-12
 
 @heldout.savable("cox_model")
 @attrs.frozen(eq=False)
-class CoxModel(heldout.Model):
+class CoxModel(RegressionModel):
     """One Cox model for each cause, the event of interest first.
 
     Attributes:
@@ -45,7 +46,6 @@ class CoxModel(heldout.Model):
         penalties: Each cause's penalty, in a penalised fit.
     """
 
-    terms: Terms
     centre: Array
     coefficients: Array
     covariances: Array | None
@@ -55,25 +55,57 @@ class CoxModel(heldout.Model):
     design_df: int | None = None
     penalties: tuple[float, ...] = ()
 
+    @classmethod
+    def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
+        first = models[0]
+        matrices = [model.covariances for model in models if model.covariances is not None]
+        is_infinite = np.array([np.isnan(stack).any(axis=(1, 2)) for stack in matrices])
+        if (is_infinite != is_infinite[:1]).any():
+            return None
+        coefficients, totals, added = zip(
+            *(
+                pool_coefficients(
+                    [model.coefficients[cause] for model in models],
+                    [stack[cause] for stack in matrices] or [None] * len(models),
+                    transforms,
+                )
+                for cause in range(len(first.coefficients))
+            ),
+            strict=True,
+        )
+        # Each baseline is moved from its own sample's means to those of the first.
+        hazards = [
+            m.baseline.hazards * np.exp(m.coefficients @ (first.centre @ t - m.centre))[:, None]
+            for m, t in zip(models, transforms, strict=True)
+        ]
+        return attrs.evolve(
+            first,
+            coefficients=np.array(coefficients),
+            covariances=np.array(totals) if matrices else None,
+            baseline=ProportionalHazards(first.baseline.times, np.mean(hazards, axis=0)),
+            messages=merge_messages([model.messages for model in models]),
+            penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
+            imputation_count=len(models),
+            imputation_covariance=np.array(added) if matrices else None,
+        )
+
     def predict(self, x: Features) -> heldout.Incidence:
         log_ratios = self.terms.build_design(x) @ self.terms.unrotate(self.coefficients).T
         log_ratios -= self.coefficients @ self.centre
         return heldout.Incidence.from_function(self.baseline, log_ratios, self.horizons[0])
 
     def build_equation(self) -> heldout.Equation:
-        terms = self.terms
-        slopes = terms.unrotate(self.coefficients)
-        is_slope = terms.intercept == 0
-        means = slopes @ terms.centre + self.coefficients @ self.centre
+        terms, is_slope = self.terms, self.terms.intercept == 0
+        slopes = terms.compute_raw_coefficients(self.coefficients)
+        constants = slopes[:, ~is_slope] @ (1 / terms.intercept[~is_slope])
+        means = self.coefficients @ self.centre - constants
         names = [name for name, keep in zip(terms.names, is_slope, strict=True) if keep]
-        se = None
-        if self.covariances is not None:
-            se = np.array([terms.compute_se(matrix)[is_slope] for matrix in self.covariances])
+        se, imputation_se = map(terms.compute_se, (self.covariances, self.imputation_covariance))
         return heldout.Equation(
             names,
             slopes[:, is_slope],
             _describe_risks(self.baseline, means, self.horizons),
-            se=se,
+            se=None if se is None else se[:, is_slope],
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="hazard_ratio",
@@ -81,6 +113,8 @@ class CoxModel(heldout.Model):
             definitions=terms.list_definitions(),
             predictors=terms.list_predictors(),
             aliased=[*terms.aliased, *self._list_absorbed_terms()],
+            imputation_count=self.imputation_count,
+            imputation_se=None if imputation_se is None else imputation_se[:, is_slope],
         )
 
     def _list_absorbed_terms(self) -> list[str]:
@@ -132,8 +166,7 @@ class Cox(Regression):
     title = "Cox regression"
     outcomes = ("survival",)
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula)
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         columns = terms.rotate(design)
         centre = sample.case_weights @ columns / sample.case_weights.sum()
         # The baseline absorbs the intercept. The columns are orthonormal, so the covariance of

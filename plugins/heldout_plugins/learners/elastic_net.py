@@ -20,8 +20,9 @@ from heldout_plugins.learners.hazards import (
 )
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.penalized_path import Loss, PenalizedProblem
+from heldout_plugins.learners.pooling import RegressionLearner
 from heldout_plugins.learners.risk_sets import RiskSets
-from heldout_plugins.learners.terms import FormulaLearner, Terms
+from heldout_plugins.learners.terms import Terms
 
 _MAX_MULTINOMIAL_COEFFICIENTS = 10_000  # their information matrix takes 800 MB
 _PENALTIES_PER_DECADE = 8
@@ -37,7 +38,7 @@ class _Solution(NamedTuple):
 
 
 @attrs.frozen
-class ElasticNet(FormulaLearner):
+class ElasticNet(RegressionLearner):
     """Linear, logistic, multinomial or Cox regression with an elastic net penalty.
 
     It minimises the mean negative log likelihood + penalty * sum(l1_ratio * abs(beta) +
@@ -55,14 +56,13 @@ class ElasticNet(FormulaLearner):
     title = "Elastic net"
     outcomes = ("binary", "continuous", "survival", "multiclass")
     requires = ("sklearn.linear_model",)
-    takes_counts = takes_weights = True
+    takes_counts = takes_weights = is_penalized = True
 
     l1_ratio: float = attrs.field(default=0.5, validator=[ge(0), le(1)])
     penalty: float | None = attrs.field(default=None, validator=optional(gt(0)))
     folds: int = attrs.field(default=5, validator=ge(2))
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula, rotate=False)
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         solve = functools.partial(self._solve, terms, design, _make_folds(sample, self.folds, seed))
         if sample.kind == "binary":
             fit = solve(sample, penalized_path.build_binary_loss)

@@ -1,6 +1,7 @@
 """Fitted logistic, multinomial and normal regression models."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import attrs
 import numpy as np
@@ -9,7 +10,7 @@ import scipy
 import heldout
 from heldout import Array, Features, Mask
 from heldout.stats import compute_normal_nodes, compute_row_products
-from heldout_plugins.learners.terms import Terms
+from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 
 _MIN_DRAW_PAIRS = 64
 # Below this variance of the log odds, three Gauss-Hermite nodes have an error under 1e-8.
@@ -28,8 +29,8 @@ _BLOCK_ROWS = 2**14  # a block's design stays in the CPU cache
 
 
 @attrs.frozen(eq=False)
-class _LinearModel(heldout.Model):
-    """Coefficients on the orthonormal basis of `terms`.
+class LinearModel(RegressionModel):
+    """A model with one covariance matrix for all its coefficients.
 
     Attributes:
         covariance: That of the coefficients. None without a finite maximum.
@@ -38,13 +39,29 @@ class _LinearModel(heldout.Model):
         total_uncertainty: Whether predictions are averaged over the coefficients' distribution.
     """
 
-    terms: Terms
     coefficients: Array
     covariance: Array | None
     messages: Sequence[str] = attrs.field(default=(), kw_only=True)
     design_df: int | None = attrs.field(default=None, kw_only=True)
     penalties: tuple[float, ...] = attrs.field(default=(), kw_only=True)
     total_uncertainty: bool = attrs.field(default=False, kw_only=True)
+
+    @classmethod
+    def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
+        if len({model.covariance is None for model in models}) > 1:
+            return None
+        coefficients, total, added = pool_coefficients(
+            [m.coefficients for m in models], [m.covariance for m in models], transforms
+        )
+        return attrs.evolve(
+            models[0],
+            coefficients=coefficients,
+            covariance=total,
+            messages=merge_messages([model.messages for model in models]),
+            penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
+            imputation_count=len(models),
+            imputation_covariance=added,
+        )
 
     def with_uncertainty(self) -> heldout.Model | None:
         return None if self.covariance is None else attrs.evolve(self, total_uncertainty=True)
@@ -72,27 +89,25 @@ class _LinearModel(heldout.Model):
     def _assemble_equation(
         self, steps: Sequence[str], labels: Sequence[str] = ()
     ) -> heldout.Equation:
-        se, size = None, self.coefficients.shape[-1]
-        if self.covariance is not None:
-            blocks = [slice(start, start + size) for start in range(0, len(self.covariance), size)]
-            se = np.array([self.terms.compute_se(self.covariance[b, b]) for b in blocks])
         return heldout.Equation(
             self.terms.names,
             self.terms.compute_raw_coefficients(self.coefficients),
             steps,
-            se=se,
+            se=self.terms.compute_se(self.covariance),
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="odds_ratio",
             labels=labels,
             definitions=self.terms.list_definitions(),
             aliased=self.terms.aliased,
+            imputation_count=self.imputation_count,
+            imputation_se=self.terms.compute_se(self.imputation_covariance),
             predictors=self.terms.list_predictors(),
         )
 
 
 @heldout.savable("logistic_model")
-class LogisticModel(_LinearModel):
+class LogisticModel(LinearModel):
     """A model of the log odds of the event."""
 
     def predict(self, x: Features) -> Array:
@@ -124,7 +139,7 @@ def _average_risks(log_odds: Array, variance: Array) -> Array:
 
 @heldout.savable("multinomial_model")
 @attrs.frozen(eq=False)
-class MultinomialModel(_LinearModel):
+class MultinomialModel(LinearModel):
     """`coefficients` has a row for each present class but the first; `covariance` is row-major."""
 
     is_present: Mask
@@ -166,11 +181,17 @@ class MultinomialModel(_LinearModel):
 
 @heldout.savable("normal_model")
 @attrs.frozen(eq=False)
-class NormalModel(_LinearModel):
+class NormalModel(LinearModel):
     """A model of the mean, with a residual `sd` on `df` degrees of freedom."""
 
     sd: float
     df: float
+
+    @classmethod
+    def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
+        sd = float(np.mean([model.sd**2 for model in models]) ** 0.5)
+        pooled = super().pool(models, transforms)
+        return pooled and attrs.evolve(pooled, sd=sd)
 
     def predict(self, x: Features) -> heldout.Distribution:
         mean, variance = self._predict_moments(x)

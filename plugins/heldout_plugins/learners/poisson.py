@@ -1,6 +1,7 @@
 """Poisson regression, for counts."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import scipy
 import heldout
 from heldout import Array, Features, Sample
 from heldout.stats import compute_row_products, compute_weighted_gram
+from heldout_plugins.learners.linear_models import LinearModel
 from heldout_plugins.learners.regression import Regression, get_design_df
 from heldout_plugins.learners.terms import Terms
 
@@ -20,7 +22,7 @@ _MAX_EXTRAPOLATION = 1e6
 
 @heldout.savable("poisson_model")
 @attrs.frozen(eq=False)
-class PoissonModel(heldout.Model):
+class PoissonModel(LinearModel):
     """A model of the log mean, on the orthonormal basis of `terms`.
 
     Attributes:
@@ -29,14 +31,14 @@ class PoissonModel(heldout.Model):
             predicted median falls to 0 as the uncertainty grows, however large the mean is.
     """
 
-    terms: Terms
-    coefficients: Array
-    covariance: Array | None
-    design_df: int | None
-    messages: tuple[str, ...]
-    total_uncertainty: bool = False
     max_log_mean: float = _MAX_LOG_MEAN
     min_size: float = 0.0
+
+    @classmethod
+    def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
+        # The notes on overdispersion differ only in the ratio that they quote.
+        pooled = super().pool(models, transforms)
+        return pooled and attrs.evolve(pooled, messages=pooled.messages[:1])
 
     def predict(self, x: Features) -> heldout.Distribution:
         columns = self.terms.rotate(self.terms.build_design(x))
@@ -53,24 +55,8 @@ class PoissonModel(heldout.Model):
         variance = compute_row_products(columns, self.covariance, columns)
         return heldout.NegativeBinomial(mean, (1 / variance.clip(1e-12)).clip(self.min_size))
 
-    def with_uncertainty(self) -> heldout.Model | None:
-        return None if self.covariance is None else attrs.evolve(self, total_uncertainty=True)
-
-    def notes(self) -> Sequence[str]:
-        return [*self.messages, *self.terms.get_notes()]
-
     def build_equation(self) -> heldout.Equation:
-        return heldout.Equation(
-            self.terms.names,
-            self.terms.compute_raw_coefficients(self.coefficients),
-            ["mean = exp(lp)"],
-            se=None if self.covariance is None else self.terms.compute_se(self.covariance),
-            df=self.design_df,
-            reason="; ".join(self.messages),
-            definitions=self.terms.list_definitions(),
-            aliased=self.terms.aliased,
-            predictors=self.terms.list_predictors(),
-        )
+        return attrs.evolve(self._assemble_equation(["mean = exp(lp)"]), ratio=None)
 
 
 @attrs.frozen
@@ -96,19 +82,24 @@ class PoissonRegression(Regression):
             )
         return super().uses(sample)
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula)
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         columns, y, weights = terms.rotate(design), sample.y, sample.case_weights
         coefficients, information = _maximize_likelihood(columns, y, weights)
         limit = min(float(np.log(_MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
         if information is None:
             note = "the fit did not converge, as when some group's counts are all 0"
-            return PoissonModel(terms, coefficients, None, None, (note,), max_log_mean=limit)
+            return PoissonModel(terms, coefficients, None, messages=(note,), max_log_mean=limit)
         mean = _compute_mean(columns, coefficients)
         covariance = _estimate_covariance(sample, columns, mean, information)
         df, notes = get_design_df(sample), _describe_overdispersion(sample, mean)
         return PoissonModel(
-            terms, coefficients, covariance, df, notes, max_log_mean=limit, min_size=1.0
+            terms,
+            coefficients,
+            covariance,
+            messages=notes,
+            design_df=df,
+            max_log_mean=limit,
+            min_size=1.0,
         )
 
 

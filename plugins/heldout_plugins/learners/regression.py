@@ -8,7 +8,8 @@ from heldout import Array, Sample
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.logistic_solver import MAX_DENSE_COEFFICIENTS, maximize_likelihood
-from heldout_plugins.learners.terms import FormulaLearner, Terms
+from heldout_plugins.learners.pooling import RegressionLearner
+from heldout_plugins.learners.terms import Terms
 
 
 def get_design_df(sample: Sample) -> int | None:
@@ -17,7 +18,7 @@ def get_design_df(sample: Sample) -> int | None:
 
 
 @attrs.frozen
-class Regression(FormulaLearner):
+class Regression(RegressionLearner):
     takes_counts = takes_weights = default = parametric = preserves_inputs = True
 
 
@@ -33,8 +34,7 @@ class Logistic(Regression):
     title = "Logistic regression"
     outcomes = ("binary", "multiclass")
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula)
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         if sample.kind == "binary":
             coefficients, covariance, notes = _fit_logistic(sample, terms, design, sample.y[None])
             return LogisticModel(
@@ -96,8 +96,7 @@ class Linear(Regression):
     title = "Linear regression"
     outcomes = ("continuous",)
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula)
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         weights, rank = sample.case_weights, len(terms.names) - terms.aliased_count
         total, df = weights.sum(), float(sample.counts.sum() - rank)
         if df < 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 import heldout
 from heldout import Array, Features, Sample
-from heldout.stats import compute_row_products, compute_weighted_gram
+from heldout.stats import compute_row_products, compute_weighted_gram, compute_weighted_product
 from heldout_plugins.learners.formulas.definitions import list_definitions
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.formulas.parsing import parse_formula
@@ -53,6 +53,13 @@ class Terms:
     ) -> tuple[Self, Array]:
         """Return the fitted transformation and the centred design of the training rows."""
         fitted = None if formula is None else FittedFormula.from_sample(formula, sample)
+        return cls.from_formula(sample, fitted, rotate=rotate)
+
+    @classmethod
+    def from_formula(
+        cls, sample: Sample, fitted: FittedFormula | None, *, rotate: bool
+    ) -> tuple[Self, Array]:
+        """As `from_sample`, for a formula whose knots and levels are already learned."""
         names = ("Intercept", *sample.x.terms) if fitted is None else fitted.names
         design, weights = _build_raw_design(fitted, sample.x), sample.case_weights
         weights = weights / weights.sum()
@@ -98,10 +105,34 @@ class Terms:
         centred = self.unrotate(coefficients)
         return centred - (centred @ self.centre)[..., None] * self.intercept
 
-    def compute_se(self, covariance: Array) -> Array:
-        """Return the raw coefficients' standard errors, given the orthonormal ones' covariance."""
-        jacobian = self.compute_raw_coefficients(np.eye(len(covariance))).T
-        return np.sqrt(compute_row_products(jacobian, covariance, jacobian).clip(0))
+    def recentre_basis(self, centre: Array) -> Array:
+        """Return the matrix that converts coefficients to those of a design centred at `centre`."""
+        basis = self.rotate(np.eye(len(centre)))
+        return basis + np.outer(self.intercept, (centre - self.centre) @ basis)
+
+    def compute_projection(self, design: Array, weights: Array) -> Array:
+        """Return the matrix that converts coefficients of the training `design` to the basis."""
+        if self.rotation is None:
+            return np.eye(len(self.names))
+        columns = self.rotate(design)
+        products = compute_weighted_product(columns, weights, design)
+        return np.asarray(np.linalg.solve(compute_weighted_gram(columns, weights), products))
+
+    def compute_se(self, covariance: Array | None) -> Array | None:
+        """Return the raw coefficients' standard errors, with a row for each linear predictor.
+
+        `covariance` is on the orthonormal basis: one matrix in row-major order, or a stack with
+        a matrix for each linear predictor.
+        """
+        if covariance is None:
+            return None
+        size = len(self.names) - self.aliased_count
+        if covariance.ndim == 2:
+            count = len(covariance) // size if size else 1
+            covariance = np.einsum("kikj->kij", covariance.reshape(count, size, count, size))
+        jacobian = self.compute_raw_coefficients(np.eye(size)).T
+        variances = np.array([compute_row_products(jacobian, v, jacobian) for v in covariance])
+        return np.asarray(np.sqrt(variances.clip(0)))
 
     def list_predictors(self) -> list[str] | None:
         """Return the predictors that the terms read, or None for all of them."""

@@ -46,6 +46,11 @@ class FittedFormula:
         values = formula._evaluate_factors(rows.x, rows.case_weights)
         return attrs.evolve(formula, names=formula._assemble_matrix(values, len(rows))[1])
 
+    def has_levels_of(self, sample: Sample) -> bool:
+        """Return whether each categorical term has exactly its learned levels in `sample`."""
+        factors = self.factors and self.from_sample(self.text, sample).factors
+        return all(state["levels"] == factors[key]["levels"] for key, state in self.factors.items())
+
     def build_design(self, x: Features) -> Array:
         """Return the design matrix, shape (rows, len(names))."""
         matrix, names = self._assemble_matrix(self._evaluate_factors(x), len(x))

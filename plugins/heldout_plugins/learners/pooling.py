@@ -1,0 +1,100 @@
+"""Regressions on multiply imputed rows, whose coefficients are pooled by Rubin's rules."""
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import attrs
+import numpy as np
+
+import heldout
+from heldout import Array, Sample
+from heldout.stats import pool_covariances
+from heldout_plugins.learners.terms import FormulaLearner, Terms
+
+
+@attrs.frozen(eq=False)
+class RegressionModel(heldout.Model):
+    """Coefficients on the orthonormal basis of `terms`, which may be pooled over imputations.
+
+    Attributes:
+        imputation_count: The number of fits that were pooled.
+        imputation_covariance: The part of the coefficients' covariance that is due to imputation.
+    """
+
+    terms: Terms
+    imputation_count: int = attrs.field(default=1, kw_only=True)
+    imputation_covariance: Array | None = attrs.field(default=None, kw_only=True)
+
+    @classmethod
+    @abc.abstractmethod
+    def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
+        """Pool `models`, whose coefficients `transforms` convert to the first one's basis.
+
+        Returns None if only some of them have finite coefficients.
+        """
+
+
+def pool_coefficients(
+    coefficients: Sequence[Array], covariances: Sequence[Array | None], transforms: Array
+) -> tuple[Array, Array | None, Array | None]:
+    """Return the mean coefficients, their total covariance, and its part due to imputation.
+
+    Each of `coefficients` is a vector, or a matrix whose covariance is in row-major order.
+    """
+    estimates = np.array([b @ t.T for b, t in zip(coefficients, transforms, strict=True)])
+    converted = []
+    for covariance, transform in zip(covariances, transforms, strict=True):
+        if covariance is None:
+            return estimates.mean(axis=0), None, None
+        jacobian = np.kron(np.eye(len(np.atleast_2d(estimates[0]))), transform)
+        converted.append(jacobian @ covariance @ jacobian.T)
+    total, added = pool_covariances(estimates.reshape(len(estimates), -1), np.array(converted))
+    return estimates.mean(axis=0), total, added
+
+
+def merge_messages(messages: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Return the distinct messages of several fits, in order."""
+    return tuple(dict.fromkeys(message for part in messages for message in part))
+
+
+@attrs.frozen
+class RegressionLearner(FormulaLearner):
+    """A learner whose models have a coefficient for each term.
+
+    Attributes:
+        is_penalized: Whether its fit depends on the terms' basis, which is then not rotated.
+    """
+
+    is_penalized: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
+        """Fit a model, given what `Terms.from_sample` returned."""
+
+    def fit(self, sample: Sample, seed: int) -> heldout.Model:
+        terms, design = Terms.from_sample(sample, self.formula, rotate=not self.is_penalized)
+        return self.fit_design(sample, terms, design, seed)
+
+    def fit_imputed(self, samples: Sequence[Sample], seed: int) -> heldout.Model | None:
+        """Pool fits of the same terms, whose knots are learned from the first sample.
+
+        So the knots of a complete column are those that `fit` chooses. Returns None if a
+        coefficient is estimable or finite in only some samples, since its mean is then arbitrary.
+        """
+        rotate, first = not self.is_penalized, samples[0]
+        common, design = Terms.from_sample(first, self.formula, rotate=rotate)
+        projection = common.compute_projection(design, first.case_weights)
+        models, transforms = [], []
+        for sample in samples:
+            if common.formula is not None and not common.formula.has_levels_of(sample):
+                return None
+            terms, design = Terms.from_formula(sample, common.formula, rotate=rotate)
+            if (terms.aliased, terms.aliased_count) != (common.aliased, common.aliased_count):
+                return None
+            model = self.fit_design(sample, terms, design, seed)
+            if not isinstance(model, RegressionModel):
+                return None
+            models.append(model)
+            transforms.append(projection @ terms.recentre_basis(common.centre))
+        return models[0].pool(models, np.array(transforms))
