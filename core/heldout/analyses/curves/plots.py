@@ -45,7 +45,7 @@ def plot_precision_recall(view: ResultView) -> Figure:
 
 
 def plot_risks(view: ResultView) -> Figure:
-    predictions = view.tables["predictions"]
+    predictions = _select_first_repeat(view.tables["predictions"])
     # A marker has no decision curve, and is not a risk.
     predictions = predictions[predictions["learner"].isin(view.tables["decision_curve"]["learner"])]
     parts = facets.split_by_facet_and_learner(predictions)
@@ -114,7 +114,8 @@ def plot_confusion(view: ResultView) -> Figure:
 
 def plot_predictions(view: ResultView) -> Figure:
     centre = "mean" if "mean" in view.tables["predictions"] else "predicted"  # stored before 0.3
-    figure, panels = facets.create_facets(facets.split_by_learner(view.tables["predictions"]))
+    predictions = _select_first_repeat(view.tables["predictions"])
+    figure, panels = facets.create_facets(facets.split_by_learner(predictions))
     for panel, name, table in panels:
         rows, colour = _downsample_rows(table), get_colour(name, view.learners)
         panel.scatter(
@@ -152,6 +153,10 @@ def _list_thresholds(view: ResultView) -> list[float]:
         return list(np.atleast_1d(given))
     limits = view.study["default_thresholds"]
     return [float(np.mean(limits))] if limits and np.ptp(limits) < 0.005 else []
+
+
+def _select_first_repeat(predictions: pd.DataFrame) -> pd.DataFrame:
+    return predictions[predictions["repeat"] == 1] if "repeat" in predictions else predictions
 
 
 def _downsample_rows(table: pd.DataFrame) -> pd.DataFrame:

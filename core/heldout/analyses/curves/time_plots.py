@@ -15,11 +15,13 @@ def plot_incidence(view: ResultView) -> Figure:
     parts = facets.split_by_facet_and_learner(view.tables["incidence"])
     column_count = facets.count_columns(len(view.learners), len(parts))
     figure, panels = facets.create_facets(parts, column_count, size=(3.3, 3.3), sharex=False)
-    styles = {}
+    # Tied risks stay together, which can leave fewer groups than quartiles.
+    has_quartiles = all(table["group"].nunique() == 4 for table in parts.values())
+    noun, styles = "Quartile" if has_quartiles else "Risk group", {}
     for panel, _, table in panels:
         for index, (_, rows) in enumerate(table.groupby("group")):
             colour = _QUARTILE_COLOURS[index]
-            styles[f"Quartile {index + 1}"] = {"color": colour}
+            styles[f"{noun} {index + 1}"] = {"color": colour}
             panel.plot(rows["time"], rows["observed"], color=colour, lw=1.3)
             predicted = rows.dropna(subset="predicted")
             marker = "o" if len(predicted) <= 2 else ""  # a risk at the horizon has no curve
@@ -53,7 +55,7 @@ def _draw_at_risk_counts(panel: Axes, table: pd.DataFrame) -> None:
     """Put a row of counts for each group under the tick labels."""
     all_times = table["time"].unique()
     times = all_times[:: max((len(all_times) - 1) // (_AT_RISK_COLUMN_COUNT - 1), 1)]
-    panel.set_xticks(times, [f"{time:,.0f}" if time >= 100 else f"{time:.3g}" for time in times])
+    panel.set_xticks(times, [f"{time:,.7g}" for time in times])
     for index, (_, rows) in enumerate(table[table["time"].isin(times)].groupby("group")):
         for time, count in zip(rows["time"], rows["at_risk"], strict=True):
             panel.annotate(

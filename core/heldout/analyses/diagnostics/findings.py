@@ -70,10 +70,13 @@ def describe_intervals(
             for row in table[table["metric"] == metric.label].to_dict("records"):
                 if row["lower"] > ideal or row["upper"] < ideal:
                     horizon = f" at {row['horizon']:g}" if "horizon" in row else ""
-                    limits = f"{row['lower']:.3g} to {row['upper']:.3g}"
+                    estimate, lower, upper = (
+                        _format_distinct(row[key], ideal, 3)
+                        for key in ("estimate", "lower", "upper")
+                    )
                     text = (
-                        f"{get_display_name(metric)}{horizon} is {row['estimate']:.3g}, and its "
-                        f"95% interval ({limits}) excludes {ideal:g}."
+                        f"{get_display_name(metric)}{horizon} is {estimate}, and its "
+                        f"95% interval ({lower} to {upper}) excludes {ideal:g}."
                     )
                     yield Claim(metric.label + horizon, text, np.nan, is_overall=True, table_p=0)
 
@@ -178,7 +181,14 @@ def _explains(whole: TestResult, subset: TestResult) -> bool:
 
 def _format_drift(wording: DriftWording, drift: float, region: str) -> str:
     direction = wording.positive if drift > 0 else wording.negative
-    return f"{direction} {region} ({wording.measure} {wording.ideal + drift:.2g})."
+    value = _format_distinct(wording.ideal + drift, wording.ideal, 2)
+    return f"{direction} {region} ({wording.measure} {value})."
+
+
+def _format_distinct(value: float, ideal: float, digits: int) -> str:
+    """Format `value` with `digits` significant digits, or more if it would round to `ideal`."""
+    rounded = (float(f"{value:.{count}g}") for count in range(digits, 7))
+    return f"{next((number for number in rounded if number != ideal), value):g}"
 
 
 def _describe_region(test: ConditionalTest, part: str, wording: DriftWording) -> str:

@@ -14,7 +14,7 @@ from heldout.scoring.evaluation import Evaluation
 
 
 def describe_sample(view: ResultView) -> str:
-    """Return a sentence with the number of scored rows, and of their events."""
+    """Return the number of scored rows and of their events, and any repeats."""
     times = [f" by horizon {horizon:g}" for horizon in view.outcome.horizons] or [""]
     events = [
         format_count(int(count), "event") + time
@@ -22,7 +22,13 @@ def describe_sample(view: ResultView) -> str:
         if count is not None
     ]
     rows = format_count(view.study["scored_rows"])
-    return f"Scores are from {rows}{', with ' * bool(events)}{format_list(events)}."
+    text = f"Scores are from {rows}{', with ' * bool(events)}{format_list(events)}."
+    if "repeat" in (predictions := view.tables["predictions"]):
+        text += (
+            f" They are averaged over {predictions['repeat'].max()} repeats; the findings on "
+            "calibration are from the first."
+        )
+    return text
 
 
 def describe_rankings(view: ResultView) -> Iterator[str]:
@@ -46,7 +52,9 @@ def describe_methods(view: ResultView) -> Iterator[str]:
 def find_default_thresholds(evaluation: Evaluation) -> list[float]:
     """Return the lowest and the highest training prevalence that stands in for a threshold."""
     scored = (by_learner for view, by_learner in evaluation.scored.items() if view.is_primary)
-    thresholds = [next(iter(by_learner.values()))[0].threshold for by_learner in scored]
+    thresholds = [
+        rows.threshold for by_learner in scored for rows in next(iter(by_learner.values()))
+    ]
     limits = [
         float(f(values)) for values in thresholds if values is not None for f in (np.min, np.max)
     ]
