@@ -95,6 +95,11 @@ def get_state(value: Any) -> Any:
     return value.get_state() if hasattr(value, "get_state") else get_field_values(value)
 
 
+def create_from_state(cls: Any, state: Mapping[str, Any]) -> Any:
+    """Return the instance of a savable class that has this state."""
+    return cls.from_state(state) if hasattr(cls, "from_state") else cls(**state)
+
+
 def get_field_values(value: Any) -> Mapping[str, Any]:
     """Return the constructor arguments of an attrs instance or named tuple."""
     if isinstance(value, tuple):

@@ -1,7 +1,7 @@
 """`assess` and `crossfit`: the report of one model on rows that it has not seen."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack
 
 import attrs
 
@@ -11,9 +11,8 @@ from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
 from heldout.api.output import describe_lost_rows
 from heldout.api.report_builder import ReportBuilder
-from heldout.data.cohort import adapt_roles
 from heldout.data.roles import RoleKeywords, to_names
-from heldout.data.table import Table
+from heldout.data.table import Table, read_table
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
@@ -50,9 +49,10 @@ def assess(
     allow_in_sample: bool = False,
     allow_calibration_reuse: bool = False,
     ids_restart: bool | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
+    weights: str | Literal[False] | None = None,
+    cluster: str | Literal[False] | None = None,
+    strata: str | Literal[False] | None = None,
+    censoring_learner: Spec | None = None,
     seed: int = 1,
     n_jobs: int = -1,
 ) -> Report:
@@ -73,9 +73,11 @@ def assess(
         allow_calibration_reuse: Accept calibration rows, and label the report.
         ids_restart: Whether `data` numbers its people anew, so that an `id` which it shares with
             the fit's rows is another person. By default, as the fit's `ids_restart`.
-        weights: The column of sampling weights. By default the fit's, if `data` has it.
+        weights: The column of sampling weights, or False for none. By default the fit's, if `data`
+            has it.
         cluster: The column of clusters, likewise.
         strata: The column of strata, likewise.
+        censoring_learner: For a time to event, as in `Assessment`. By default the fit's.
         seed: Fixes the resamples.
         n_jobs: The number of cores to use; -1 for all.
 
@@ -99,16 +101,18 @@ def assess(
             "fitted elsewhere, see heldout.fixed_rule() and heldout.evaluate()."
         )
     context, uncertainty = RunContext.create(seed, n_jobs), fit._select_uncertainty(uncertainty)
-    frame = fit._read_table(data, next(iter(fit.fitted)))
+    table = read_table(data, next(iter(fit.fitted)))
+    frame = fit._read_table(table, next(iter(fit.fitted)))
+    code_notes = [Note("data", "caveat", text) for text in fit._describe_missing_codes(table)]
+    design = {"weights": weights, "cluster": cluster, "strata": strata}
     allowed = {"fit": allow_in_sample, "calibrate": allow_calibration_reuse}
     builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
     labels = dict[str, None]()
     for fitted in fit.fitted.values():
-        roles, notes = adapt_roles(
-            frame, fitted.roles, weights=weights, cluster=cluster, strata=strata
+        roles, notes = fitted.adapt_roles(
+            frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
-        if ids_restart is not None:
-            roles = attrs.evolve(roles, ids_restart=ids_restart)
+        notes += code_notes
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         for guard in fitted.select_guards():
             option, label = _REUSE_OPTIONS[guard.purpose]

@@ -12,10 +12,11 @@ from heldout.arrays import Index
 from heldout.contracts.calibrator import IdentityCalibrator
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.scored import Scored
-from heldout.data.cohort import Cohort, adapt_roles
+from heldout.data.class_labels import read_numbers
+from heldout.data.cohort import Cohort
 from heldout.data.features import Column, read_column
-from heldout.data.sample import Sample
-from heldout.data.table import ColumnNames, Table, get_column
+from heldout.data.sample import Sample, normalize_weights
+from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import DataError, SettingsError
 from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
@@ -25,12 +26,14 @@ from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
 from heldout.labels import Label
+from heldout.registry.resolution import Spec
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
 from heldout.training.cross_fitting import FoldJob, Outputs, cross_fit, train_distribution
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
+_REUSE_REMEDY = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
 
 
 def calibrate(
@@ -40,11 +43,15 @@ def calibrate(
     method: Literal["logistic", "intercept", "isotonic"] = "logistic",
     *,
     ids_restart: bool | None = None,
+    weights: str | Literal[False] | None = None,
+    cluster: str | Literal[False] | None = None,
+    strata: str | Literal[False] | None = None,
+    censoring_learner: Spec | None = None,
 ) -> Fit:
     """Correct a fit's predictions by their performance on `data`.
 
     A continuous outcome's z-scores get a shift, a scale and a shape, each shrunk towards no change
-    by how few rows there are. `Fit.notes` gives them.
+    by how few rows there are. For every kind of outcome, `Fit.notes` says what changed.
 
     Args:
         fit: The result of `fit` or `calibrate`.
@@ -54,6 +61,11 @@ def calibrate(
             whose level is new in every row.
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
         ids_restart: As in `assess`.
+        weights: The column of sampling weights, or False for none. By default the fit's, which
+            `data` must then have.
+        cluster: As in `assess`.
+        strata: As in `assess`.
+        censoring_learner: As in `assess`.
 
     Returns:
         A new fit.
@@ -61,10 +73,14 @@ def calibrate(
     Raises:
         ReuseError: If `data` holds some of the training rows or people, but is not the training
             table.
-        DataError: If a group's rows do not determine a correction.
+        DataError: If a group's rows do not determine a correction, or the fit's column of
+            weights is absent.
         SettingsError: If `method` does not suit the outcome.
     """
-    frame, calibrated = fit._read_table(data, next(iter(fit.fitted))), {}
+    table, calibrated = read_table(data, next(iter(fit.fitted))), {}
+    frame = fit._read_table(table, next(iter(fit.fitted)))
+    code_notes = fit._describe_missing_codes(table)
+    design = {"weights": weights, "cluster": cluster, "strata": strata}
     for name, original in fit.fitted.items():
         outcome = get_outcome_type(original.schema.outcome)
         if method not in outcome.calibration_methods:
@@ -73,14 +89,25 @@ def calibrate(
                 f"{' or '.join(map(repr, outcome.calibration_methods))}; got {method!r}."
             )
         fitted, grouping, known_levels = _accept_new_levels(original, frame, by)
-        roles = adapt_roles(frame, fitted.roles)[0]
-        if ids_restart is not None:
-            roles = attrs.evolve(roles, ids_restart=ids_restart)
+        roles, notes = fitted.adapt_roles(
+            frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
+        )
+        if weights is None and roles.weights != fitted.roles.weights:
+            raise DataError(
+                f"The fit has weights={fitted.roles.weights!r}, and `data` has no such column. "
+                "Name the sampling weights of these rows with `weights`, or pass weights=False if "
+                "they are a simple random sample of the population."
+            )
+        texts = [*code_notes, *(note.text for note in notes)]
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         guard = next((g for g in fitted.select_guards() if g.purpose == "fit"), None)
         is_training_table = guard is not None and guard.is_same_table(cohort)
         if guard is not None and not is_training_table:
-            fitted, cohort = _apply_guard(guard, fitted, cohort)
+            check = guard.check(cohort, "data", _REUSE_REMEDY)
+            if len(check.cohort.rows) < len(cohort.rows):
+                texts.append(check.note.text)
+            cohort = check.cohort
+        fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
         with limit_threads(fitted.learner.plugin.requires):
             scored = _predict_held_out(fitted, cohort, is_training_table)
@@ -129,16 +156,15 @@ def _is_known(factor: Column, cells: pd.Series[Any]) -> bool:
     return True
 
 
-def _apply_guard(
-    guard: ReuseGuard, fitted: OutcomeModel, cohort: Cohort
-) -> tuple[OutcomeModel, Cohort]:
-    """Return the model, with a note of any rows that `guard` excludes, and the other rows."""
-    remedy = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
-    check = guard.check(cohort, "data", remedy)
-    if len(check.cohort.rows) < len(cohort.rows):
-        notes = (*fitted.model.fit_notes, f"in calibration, {check.note.text}")
-        fitted = attrs.evolve(fitted, model=attrs.evolve(fitted.model, fit_notes=notes))
-    return fitted, check.cohort
+def _restore_training_weights(fitted: OutcomeModel, cohort: Cohort) -> Sample:
+    """Return the training table as the fit weighted it, so that the folds' models resemble it."""
+    sample, name = cohort.sample, fitted.roles.weights
+    if name is None:
+        return attrs.evolve(sample, weights=None)
+    if name == cohort.roles.weights:
+        return sample
+    weights = read_numbers(get_column(cohort.frame, name))[cohort.rows]
+    return attrs.evolve(sample, weights=normalize_weights(weights, sample.counts))
 
 
 def _predict_held_out(
@@ -148,7 +174,8 @@ def _predict_held_out(
     sample = cohort.sample
     if is_training_table:
         seed = derive_learner_seed(fitted.seed)
-        partition = Partition(sample, sample, make_inner_folds(sample, seed))
+        training = _restore_training_weights(fitted, cohort)
+        partition = Partition(training, training, make_inner_folds(training, seed))
         job = FoldJob(
             fitted.learner, partial(_predict_settings, fitted, cohort), train_distribution
         )

@@ -53,6 +53,9 @@ def assess(
     weights: Annotated[str | None, _make_option("Sampling weights. By default the fit's.")] = None,
     cluster: Annotated[str | None, _make_option("Sampling clusters, likewise.")] = None,
     strata: Annotated[str | None, _make_option("Sampling strata, likewise.")] = None,
+    censoring_learner: Annotated[
+        str | None, _make_option("The censoring model: kaplan_meier, or a learner such as cox.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="The random seed.")] = 1,
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
@@ -97,6 +100,7 @@ def assess(
         weights=weights,
         cluster=cluster,
         strata=strata,
+        censoring_learner=censoring_learner,
         seed=seed,
         n_jobs=jobs,
     )

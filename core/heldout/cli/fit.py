@@ -14,6 +14,7 @@ from heldout.data.roles import Roles
 from heldout.data.table import read_table
 from heldout.errors import format_count
 from heldout.fitted.saving.archive import check_archive_path
+from heldout.training.trained import describe_uncertainty
 
 
 def fit(
@@ -38,8 +39,9 @@ def fit(
     frame = read_table(data, outcome)
     ((_, cohort),) = fitting.prepare_jobs(spec, frame, outcome, roles)[0].values()
     fitted = fitting.fit(spec, frame, outcome=outcome, seed=study.seed, **roles)
+    fitted = attrs.evolve(fitted, uncertainty=study.uncertainty)
     fitted.save(out, include_fingerprints)
     print(fitted, f"\nIt was fitted to {format_count(len(cohort.rows))}.", sep="\n")
     for note in (*cohort.describe_exclusions(), *describe_lost_rows(cohort)):
         print(note.text)
-    print(f"The fit is {out}.")
+    print(describe_uncertainty(fitted.uncertainty).text, f"The fit is {out}.", sep="\n")

@@ -8,6 +8,7 @@ import typer
 
 from heldout.cli import file_options
 from heldout.cli.common import ModelFile, UncertaintySetting, parse_numbers, split_list
+from heldout.data.table import read_table
 from heldout.errors import SettingsError, format_count
 from heldout.fitted.fit import load_fit
 from heldout.output_files import check_replaceable, replace_file
@@ -49,10 +50,14 @@ def predict(
         quote=quote,
     )
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
-    table = load_fit(model).predict_table(data, probabilities, cast(Any, uncertainty))
+    fit = load_fit(model)
+    frame = read_table(data, next(iter(fit.fitted.values())).roles.predictors[0])
+    table = fit.predict_table(frame, probabilities, cast(Any, uncertainty))
     with replace_file(out) as staging:
         write_csv_table(staging, {"": table}, by_learner=False)
     print(f"Wrote {format_count(len(table))} to {out}.")
+    for text in fit._describe_missing_codes(frame):
+        print(text)
     if count := int((table["support"] == "unknown").sum()):
         print(f"Not predicted: {format_count(count)}. The column 'note' gives each reason.")
     if count := int((table["support"] == "outside").sum()):

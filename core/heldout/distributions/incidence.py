@@ -36,6 +36,17 @@ class IncidenceFunction(abc.ABC):
             The times, in increasing order.
         """
 
+    def anonymize(self, horizons: Sequence[float]) -> Self:
+        """Remove the detail from which a training row could be computed, for `Fit.save`.
+
+        Args:
+            horizons: The times at which the risks should change least.
+
+        Returns:
+            The function that is saved without `include_fingerprints`. By default, this one.
+        """
+        return self
+
 
 @savable("incidence")
 @attrs.frozen(eq=False)

@@ -33,7 +33,8 @@ def tabulate_coefficients(models: Models) -> pd.DataFrame:
         label = next(iter(models.values())).learner.label
         raise SettingsError(
             f"The model of learner {label!r} has no coefficients. Fit a regression learner, such "
-            "as 'logistic', 'linear' or 'cox'. A plugin's model supplies them in build_equation()."
+            "as 'logistic', 'linear', 'poisson' or 'cox'. A plugin's model supplies them in "
+            "build_equation()."
         )
     return order_columns(pd.concat(tables))
 

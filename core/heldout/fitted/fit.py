@@ -10,14 +10,15 @@ import pandas as pd
 from heldout.contracts.learner import Learner, LearnerSource
 from heldout.data.roles import to_names
 from heldout.data.table import Table, read_table
-from heldout.errors import format_list
+from heldout.errors import SettingsError, format_list
 from heldout.execution.workers import resolve_worker_count
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
 from heldout.fitted.fit_learner import FitLearner
-from heldout.fitted.missing_codes import apply_missing_codes
+from heldout.fitted.missing_codes import apply_missing_codes, describe_missing_codes
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.fitted.prediction_table import build_prediction_table, parse_quantiles
 from heldout.fitted.saving.fits import read_fit, save_fit
+from heldout.labels import Label
 from heldout.messages import Failure
 from heldout.state import savable
 from heldout.threads import allow_threads
@@ -120,6 +121,30 @@ class Fit(LearnerSource):
             tables = [table.set_axis(data.index) for table in tables]
         return pd.concat(tables)
 
+    def replace_missing_codes(self, codes: Mapping[str, Sequence[Label]]) -> Fit:
+        """Replace the missing-value codes that the fit keeps from its training file.
+
+        Args:
+            codes: The codes of each column, as in {"nodes": [99]}, or {} for none.
+
+        Returns:
+            A new fit, which reads a frame, or a file without its own `missing`, with `codes`.
+
+        Raises:
+            SettingsError: If a key is not an outcome, time or predictor, or a value is not a list.
+        """
+        roles = [model.roles for model in self.fitted.values()]
+        names = dict.fromkeys(n for r in roles for n in (r.outcome, r.time, *r.predictors) if n)
+        if not isinstance(codes, Mapping) or not all(
+            name in names and isinstance(markers, list | tuple) for name, markers in codes.items()
+        ):
+            raise SettingsError(
+                f"`codes` must map columns among {format_list(map(repr, names))} to lists of "
+                f"codes; got {codes!r}."
+            )
+        models = {k: attrs.evolve(m, missing_codes=dict(codes)) for k, m in self.fitted.items()}
+        return attrs.evolve(self, fitted=models)
+
     def save(self, path: str | os.PathLike[str], include_fingerprints: bool = False) -> None:
         """Write the fit to one file of JSON and arrays, which `load_fit` reads.
 
@@ -128,6 +153,7 @@ class Fit(LearnerSource):
             include_fingerprints: Also store a hash of each training row, so that the loaded fit
                 refuses any part of the training table, and not only a large one. Such a file can
                 confirm that a person was in the table. A model that holds rows requires it.
+                Without it, baseline hazards are pooled over five events or more.
 
         Raises:
             SettingsError: If the model, or a part of it, is not savable.
@@ -154,6 +180,10 @@ class Fit(LearnerSource):
         """Read new rows with the missing-value codes of the training file."""
         codes = (model.missing_codes for model in self.fitted.values())
         return apply_missing_codes(read_table(data, required_column), codes)
+
+    def _describe_missing_codes(self, frame: pd.DataFrame) -> list[str]:
+        """Count the training file's codes in a frame that `read_table` returned."""
+        return describe_missing_codes(frame, [m.missing_codes for m in self.fitted.values()])
 
     def _select_uncertainty(self, uncertainty: Uncertainty | None) -> Uncertainty:
         check_uncertainty(selected := self.uncertainty if uncertainty is None else uncertainty)
@@ -194,7 +224,7 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         path: The file.
 
     Returns:
-        A fit that predicts as the saved one did.
+        A fit that predicts as the saved one did, apart from the pooling of baseline hazards.
 
     Raises:
         DataError: If the file is absent, damaged, oversized, or of a newer format.

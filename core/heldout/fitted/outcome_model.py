@@ -1,6 +1,7 @@
 """The fitted model of one outcome, with its encoding, guards and calibrations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import attrs
 import numpy as np
@@ -10,7 +11,7 @@ from heldout.adapters.fixed_rules import RuleModel
 from heldout.arrays import Index
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.plugin import LabelledPlugin
-from heldout.data.cohort import Cohort, Schema
+from heldout.data.cohort import Cohort, Schema, adapt_roles
 from heldout.data.features import Column, Features
 from heldout.data.roles import Roles
 from heldout.data.training_range import TrainingRange
@@ -22,6 +23,7 @@ from heldout.fitted.disclosure import list_disclosures
 from heldout.fitted.missing_codes import MissingCodes, collect_missing_codes
 from heldout.guard.reuse import ReuseGuard
 from heldout.labels import Label
+from heldout.messages import Note
 from heldout.state import savable
 from heldout.training.levels import TrainingLevels
 from heldout.training.trained import Trained, Uncertainty
@@ -170,6 +172,26 @@ class OutcomeModel:
                     f"of a calibration; got {name!r}."
                 )
         return model, frame
+
+    def adapt_roles(
+        self,
+        frame: pd.DataFrame,
+        design: Mapping[str, str | Literal[False] | None],
+        *,
+        ids_restart: bool | None,
+        censoring_learner: Any,
+    ) -> tuple[Roles, list[Note]]:
+        """Return the roles for another table. None keeps a role, and False removes a column."""
+        settings = {"ids_restart": ids_restart, "censoring_learner": censoring_learner, **design}
+        changes: dict[str, Any] = {k: value for k, value in settings.items() if value is not None}
+        changes |= {role: None for role, name in design.items() if name is False}
+        names = {role: name for role, name in design.items() if name}
+        return adapt_roles(frame, attrs.evolve(self.roles, **changes), **names)
+
+    def add_notes(self, notes: Iterable[str]) -> OutcomeModel:
+        """Return a model that also has these notes."""
+        fit_notes = tuple(dict.fromkeys([*self.model.fit_notes, *notes]))
+        return attrs.evolve(self, model=attrs.evolve(self.model, fit_notes=fit_notes))
 
     def list_notes(self, uncertainty: Uncertainty = "total") -> list[str]:
         """Return the model's notes, then what each calibration changed."""

@@ -15,6 +15,7 @@ from heldout.data.features import Column, Features
 from heldout.data.table import get_column, has_column
 from heldout.distributions.predictive import Distribution
 from heldout.errors import HeldoutError, SettingsError, describe_error
+from heldout.fitted.missing_codes import find_coded_cells
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.labels import find_boolean_synonym, to_label
 from heldout.messages import join_notes
@@ -53,6 +54,11 @@ def build_prediction_table(
     x, is_valid = inputs.select([column.name for column in fitted.schema.columns]), reader.is_valid
     for column, cells in encoded.values():
         is_handled = fitted.model.imputer is not None and column.name not in fitted.group_columns
+        if column.name in fitted.missing_codes:
+            coded = find_coded_cells(frame, column.name)
+            for code, rows in coded.groupby(coded, observed=True).groups.items():
+                text = f"{column.name} is missing (code {to_label(code)})"
+                reader.add_note(rows, column.name, text)
         reader.add_note(np.flatnonzero(np.isnan(cells)), column.name, f"{column.name} is missing")
         if not is_handled:
             is_valid = is_valid & ~np.isnan(cells)

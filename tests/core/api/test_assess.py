@@ -289,3 +289,16 @@ def test_significant_conditional_test_always_produces_finding():
             flagged_count += 1
             assert report.findings.p_adjusted.notna().all()
     assert flagged_count > 10
+
+
+def test_censoring_learner_replaces_that_of_the_fit():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    event, censoring = rng.exponential(np.exp(-x)), rng.exponential(np.exp(-x))
+    data = pd.DataFrame({"x": x, "t": np.minimum(event, censoring), "y": 1 * (event < censoring)})
+    roles = {"outcome": "y", "time": "t", "horizon": 0.5, "predictors": "x"}
+    fit = heldout.fit("cox", data[:300], censoring_learner="cox", **roles)
+    report = heldout.assess(fit, data[300:], censoring_learner="kaplan_meier")
+    ordered = data[300:].sort_values("t")
+    survival = np.prod(1 - ordered.y * (ordered.t <= 0.5) / np.arange(300, 0, -1))
+    assert report.marginal.event_rate[0] == pytest.approx(1 - survival)

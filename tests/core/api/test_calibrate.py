@@ -166,3 +166,26 @@ def test_adapted_fit_is_savable(learner, tmp_path):
     adapted.save(tmp_path / "model.heldout")
     actual = heldout.load_fit(tmp_path / "model.heldout").predict_table(data)
     pd.testing.assert_frame_equal(actual, adapted.predict_table(data), check_exact=True)
+
+
+def sample_cases_and_controls(seed):
+    """Keep every case and a quarter of the controls, with their sampling weights in `w`."""
+    data = simulate_cohort(1200, seed)
+    return data[(data.y == 1) | (data.index % 4 == 0)].assign(w=lambda rows: 4 - 3 * rows.y)
+
+
+@pytest.mark.parametrize("fit_weights", [None, "w"])
+def test_weighted_calibration_matches_the_weighted_event_rate(fit_weights):
+    train, rows = sample_cases_and_controls(0), sample_cases_and_controls(1)
+    fit = heldout.fit("logistic", train, outcome="y", predictors=PREDICTORS, weights=fit_weights)
+    renamed = rows.rename(columns={"w": "v"})
+    for weights, expected in ("v", np.average(rows.y, weights=rows.w)), (False, rows.y.mean()):
+        risks = heldout.calibrate(fit, renamed, weights=weights).predict(rows).mean
+        actual = np.average(risks, weights=rows.w if weights else None)
+        assert actual == pytest.approx(expected, abs=1e-6)
+    risks = heldout.calibrate(fit, train, weights="w").predict(train).mean
+    expected = np.average(train.y, weights=train.w)
+    assert np.average(risks, weights=train.w) == pytest.approx(expected, abs=0.01)
+    if fit_weights:
+        with pytest.raises(heldout.DataError, match=r"weights='w'.*weights=False"):
+            heldout.calibrate(fit, renamed)

@@ -76,3 +76,41 @@ def test_factor_in_a_formula_is_a_factor_everywhere():
         pd.testing.assert_frame_equal(fit.coefficients, expected.coefficients)
         with pytest.raises(heldout.DataError, match="not fitted on: 3"):
             fit.predict(data.assign(stage=3))
+
+
+@pytest.fixture
+def wildcard_fit(tmp_path):
+    """A fit whose file declared 99 as missing in every column."""
+    simulate_cohort().assign(pid=np.arange(400) + 1000).to_csv(tmp_path / "a.csv")
+    file = heldout.File(tmp_path / "a.csv", missing=[99])
+    return heldout.fit("logistic", file, outcome="y", predictors="age", id="pid", imputer="median")
+
+
+def simulate_old_rows():
+    rows = simulate_cohort(150, seed=1).assign(pid=np.arange(150))
+    return rows.assign(age=rows.age.mask(rows.index < 3, 99))
+
+
+def test_fit_codes_are_counted_and_do_not_apply_to_ids(wildcard_fit):
+    rows = simulate_old_rows()
+    table = wildcard_fit.predict_table(rows)
+    assert table.pid.tolist() == list(range(150))
+    assert table.note.tolist() == ["age is missing (code 99)"] * 3 + [""] * 147
+    expected = "read as missing: age = 99 (3 rows)"
+    assert expected in " ".join(heldout.assess(wildcard_fit, rows).notes.note)
+    assert expected in " ".join(heldout.calibrate(wildcard_fit, rows).notes["y"])
+
+
+@pytest.mark.parametrize("missing", ["", [], {"sbp": 99}])
+def test_explicit_codes_replace_those_of_the_fit(wildcard_fit, missing, tmp_path):
+    rows = simulate_old_rows()
+    rows.to_csv(tmp_path / "new.csv")
+    file = heldout.File(tmp_path / "new.csv", missing=missing)
+    intercept, slope = wildcard_fit.coefficients.estimate[:2]
+    for fit, data in (wildcard_fit, file), (wildcard_fit.replace_missing_codes({}), rows):
+        actual = fit.predict(data, "conditional").logit
+        np.testing.assert_allclose(actual, intercept + slope * rows.age)
+    notes = " ".join(heldout.assess(wildcard_fit, file).notes.note)
+    assert "these are values: age = 99 (3 rows)" in notes
+    with pytest.raises(heldout.SettingsError, match="'age'"):
+        wildcard_fit.replace_missing_codes({"pid": [99]})

@@ -1,5 +1,6 @@
 import inspect
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +33,8 @@ def fit(tmp_path, monkeypatch):
     (tmp_path / "study.toml").write_text(STUDY)
     assert "fitted to 200 rows" in invoke_cli("fit study.toml --learner spline").output
     learner = {"name": "logistic", "formula": "rcs(age, 3) + site"}
-    return heldout.fit(learner, TRAIN, outcome="y", predictors=["age", "site"], imputer="median")
+    fit = heldout.fit(learner, TRAIN, outcome="y", predictors=["age", "site"], imputer="median")
+    return attrs.evolve(fit, uncertainty="conditional")
 
 
 def test_predict_continues_past_an_invalid_row(fit):
@@ -71,3 +73,14 @@ def test_fit_needs_one_of_the_study_labels(fit, option):
 def test_every_keyword_of_assess_has_a_flag():
     keywords = inspect.signature(heldout.assess).parameters.keys() - {"fit", "data", "n_jobs"}
     assert keywords <= inspect.signature(cli_assess).parameters.keys()
+
+
+@pytest.mark.parametrize("uncertainty", ["total", "conditional"])
+def test_fit_keeps_the_uncertainty_and_missing_codes_of_the_study(fit, tmp_path, uncertainty):
+    text = STUDY.replace('"train.csv"', '{ path = "train.csv", missing = [99] }')
+    (tmp_path / "study.toml").write_text(f'{text}uncertainty = "{uncertainty}"')
+    assert f"Uncertainty is {uncertainty}" in invoke_cli("fit study.toml --learner spline").output
+    NEW.assign(age=NEW.age.mask(NEW.index < 2, 99)).to_csv("new.csv", index=False)
+    assert "age = 99 (2 rows)" in invoke_cli("predict study.heldout new.csv --out p.csv").output
+    expected = fit.predict(NEW.assign(age=NEW.age.mask(NEW.index < 2)), uncertainty).mean
+    np.testing.assert_allclose(pd.read_csv("p.csv").predicted, expected, rtol=1e-9)

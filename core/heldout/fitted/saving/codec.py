@@ -13,7 +13,13 @@ import numpy as np
 
 from heldout.adapters.estimators.components import is_estimator
 from heldout.errors import SettingsError
-from heldout.state import format_class_name, get_state, get_stored_name, is_savable
+from heldout.state import (
+    create_from_state,
+    format_class_name,
+    get_state,
+    get_stored_name,
+    is_savable,
+)
 lazy from heldout.fitted.saving import estimators
 
 # A migration gives this name to a field that no longer exists, whose arrays must still be read.
@@ -128,7 +134,7 @@ class Decoder:
     def _decode_instance(self, cls: Any, data: dict[str, Any]) -> Any:
         state = {key: self.decode(item) for key, item in data.items()}
         state.pop(DISCARDED_FIELD, None)
-        value = cls.from_state(state) if hasattr(cls, "from_state") else cls(**state)
+        value = create_from_state(cls, state)
         if hasattr(value, "check_state"):
             value.check_state()
         return value

@@ -18,6 +18,7 @@ from heldout.data.sample import Sample
 from heldout.errors import DataError, PluginError, PluginWarning, SettingsError, describe_error
 from heldout.fitted.disclosure import list_disclosures
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.saving.anonymization import anonymize_curves
 from heldout.fitted.saving.archive import FORMAT_VERSION, Archive, read_archive, write_archive
 from heldout.fitted.saving.codec import Decoder, Encoder
 from heldout.fitted.saving.migrations import parse_state
@@ -117,6 +118,8 @@ def _prepare_model(
 ) -> OutcomeModel:
     if not include_fingerprints:
         _check_shareable(fitted)
+        model = anonymize_curves(fitted.model, fitted.schema.outcome.horizons)
+        fitted = attrs.evolve(fitted, model=model)
     roles, guards = fitted.roles, fitted.guards
     if not isinstance(roles.imputer, str | None):  # the user's own instance may have been fitted
         roles = attrs.evolve(roles, imputer=clone(roles.imputer))
