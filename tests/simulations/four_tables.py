@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import heldout
 from heldout.analyses.diagnostics.conditional import iterate_covariates
+from heldout.distributions.discrete import randomize_jitter
 from tests.support import make_sample
 
 
@@ -40,6 +41,60 @@ def simulate_null_model(kind, n, seed):
         for name in row.keys() & {"p_value", "lower_p", "upper_p"}:
             p_values[f"tail {row.get('side', name)} {row['tail_level']}"] = row[name]
     return {name: np.nan if np.isnan(p) else p < 0.05 for name, p in sorted(p_values.items())}
+
+
+def simulate_tied_covariates(rng, n):
+    """Return mostly-zero, few-valued, heavily tied and heavy-tailed covariates."""
+    return pd.DataFrame(
+        {
+            "admissions": rng.negative_binomial(0.35, 0.54, n),  # 80% are 0
+            "pack_years": rng.lognormal(2, 1, n) * (rng.uniform(size=n) < 0.3),
+            "rare_dose": rng.geometric(0.4, n) * (rng.uniform(size=n) < 0.03),
+            "five_values": rng.choice(5, n, p=[0.02, 0.08, 0.8, 0.08, 0.02]),
+            "ceiling": rng.normal(32, 3, n).round().clip(max=30),
+            "cauchy": rng.standard_cauchy(n),
+        }
+    )
+
+
+def compute_tied_p_values(kind, n, seed):
+    """Return each `conditional` p-value of a correct model, along tied covariates."""
+    rng = np.random.default_rng([seed, n])
+    frame = simulate_tied_covariates(rng, n)
+    roles = {"predictors": list(frame)}
+    signal = 0.3 * np.log1p(frame.admissions.to_numpy()) + 0.8 * rng.normal(size=n)
+    if kind == "binary":
+        prediction = heldout.Bernoulli(expit(signal - 1.5))
+        frame["y"] = rng.binomial(1, prediction.p)
+    elif kind == "survival":
+        hazards = 0.4 * np.exp(signal)
+        times = np.array([rng.exponential(2, n), rng.exponential(1 / hazards)])
+        prediction = heldout.Incidence.from_risks(-np.expm1(-hazards)[:, None], [1.0])
+        frame["y"], frame["time"] = times.argmin(axis=0), times.min(axis=0)
+        roles |= {"time": "time", "horizon": 1, "censoring_learner": "kaplan_meier"}
+    elif kind == "count":
+        prediction = randomize_jitter(heldout.Poisson(np.exp(signal)))
+        frame["y"] = rng.poisson(prediction.mu)
+    else:
+        prediction = heldout.Normal(signal, np.ones(n))
+        frame["y"] = rng.normal(signal)
+    if kind == "weighted":
+        frame["weight"], roles["weights"] = rng.lognormal(0, 0.5, n), "weight"
+    sample = make_sample(frame, **roles)
+    rows, p_values = heldout.Scored.from_sample(sample, prediction), {}
+    for covariate in iterate_covariates(sample.x, [], sample.case_weights):
+        result = covariate.run_test(rows, sample.outcome.calibration_tests).result
+        name = f"{covariate.name} {covariate.level}".strip()
+        p_values |= {f"location, {name}": result.location.p, f"scale, {name}": result.scale.p}
+    return p_values
+
+
+def simulate_tied_null_model(kind, n, seed):
+    """Return whether each covariate's last tests reject a correct model at the 5% level."""
+    p_values = compute_tied_p_values(kind, n, seed)
+    # A covariate's levels vary between data sets, so its results are keyed by its name alone.
+    by_covariate = {" ".join(name.split()[:2]): p for name, p in p_values.items()}
+    return {name: np.nan if np.isnan(p) else p < 0.05 for name, p in by_covariate.items()}
 
 
 def simulate_misspecification(seed):
@@ -83,6 +138,11 @@ CELLS = {
         f"{kind}-{n}": (partial(simulate_null_model, kind, n), 4000, (0, 0.07))
         for n in (50, 200, 1000, 5000)
         for kind in ("continuous", "binary")
+    },
+    **{
+        f"tied-{kind}-{n}": (partial(simulate_tied_null_model, kind, n), 1000, (0, 0.08))
+        for n in (200, 2000)
+        for kind in ("continuous", "weighted", "count", "binary", "survival")
     },
     "planted": (simulate_misspecification, 200, (0.9, 1)),
     "thirty-rows": (simulate_small_training_set, 400, (0, 1)),

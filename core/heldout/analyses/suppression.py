@@ -17,7 +17,7 @@ def suppress_small_groups(tables: Tables) -> tuple[Tables, bool]:
     for name, table in tables.items():
         if name == "characteristics":
             shown[name] = table[~_is_small(table["n"] + table["missing"])]
-        elif "n" in table and ("by" in table or name == "centiles"):
+        elif "n" in table and ("by" in table or name in ("centiles", "tail")):
             shown[name] = table[~_is_small(table["n"])]
     if "group_contrasts" in tables:
         table, kept = tables["group_contrasts"], shown["subgroups"].query("n > 0")

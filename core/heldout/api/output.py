@@ -21,6 +21,7 @@ from heldout.analyses.groups.analysis import Groups
 from heldout.analyses.models.analysis import Models
 from heldout.analyses.output import complete_tables
 from heldout.analyses.participants.analysis import Participants
+from heldout.analyses.participants.characteristics import describe_missing_predictors
 from heldout.analyses.performance.analysis import Performance
 from heldout.analyses.run import Run
 from heldout.analyses.runner import AnalysisRunner
@@ -56,15 +57,16 @@ def create_context(
 
 
 def describe_lost_rows(cohort: Cohort) -> list[Note]:
-    """Return a note if missing predictors excluded over 5% of the rows with an outcome."""
+    """Return notes if over 5% of the rows were excluded for, or kept with, a missing predictor."""
     lost = sum(stage.rows for stage in cohort.flow if stage.stage == "missing predictor")
-    if (proportion := lost / (lost + len(cohort.sample))) <= MAX_LOST_PROPORTION:
-        return []
-    text = (
-        f"{format_count(lost)} ({proportion:.0%}) were excluded for a missing predictor, so "
-        "the results describe complete rows only. Fit with an `imputer` to keep them."
-    )
-    return [Note("data", "missing", text)]
+    notes = describe_missing_predictors(cohort, MAX_LOST_PROPORTION)
+    if (proportion := lost / (lost + len(cohort.sample))) > MAX_LOST_PROPORTION:
+        text = (
+            f"{format_count(lost)} ({proportion:.0%}) were excluded for a missing predictor, so "
+            "the results describe complete rows only. Fit with an `imputer` to keep them."
+        )
+        notes.append(Note("data", "missing", text))
+    return notes
 
 
 def create_runner(

@@ -14,14 +14,6 @@ from heldout.stats.significance import TestResult
 from heldout.stats.smoother import DriftCurve, Smoother
 
 
-class LevelTest(NamedTuple):
-    """Tests of location and scale in some rows, and the reason if one is undefined."""
-
-    location: TestResult = TestResult()
-    scale: TestResult = TestResult()
-    note: str = ""
-
-
 class DriftWording(NamedTuple):
     """How a drift in location, or in scale, is described.
 
@@ -31,6 +23,7 @@ class DriftWording(NamedTuple):
         measure: The name of the measure in a finding.
         ideal: Its value under a correct model.
         axis_label: The name of the drift in a plot.
+        below_zero: What a negative value of the measure says, if that is not `negative`.
     """
 
     negative: str
@@ -38,6 +31,31 @@ class DriftWording(NamedTuple):
     measure: str
     ideal: float
     axis_label: str
+    below_zero: str = ""
+
+    def describe_direction(self, drift: float) -> str:
+        """Return what `drift` says of the predictions."""
+        if self.below_zero and self.ideal + drift < 0:
+            return self.below_zero
+        return self.positive if drift > 0 else self.negative
+
+
+class LevelTest(NamedTuple):
+    """Tests of location and scale in some rows.
+
+    Attributes:
+        note: The reason if a test is undefined.
+        location_wording: Replaces the outcome type's wording, where that would misstate the drift.
+    """
+
+    location: TestResult = TestResult()
+    scale: TestResult = TestResult()
+    note: str = ""
+    location_wording: DriftWording | None = None
+
+    def get_wording(self, part: str) -> DriftWording | None:
+        """Return the wording that replaces the outcome type's for "location" or "scale"."""
+        return self.location_wording if part == "location" else None
 
 
 class Claim(NamedTuple):

@@ -108,7 +108,7 @@ def test_lost_rows_are_a_finding_that_names_the_imputer():
     assert "Fit with an `imputer`" in " ".join(repr(run_study(data)).split())
     report = heldout.crossfit("logistic", data, outcome="y", predictors=PREDICTORS, n_jobs=1)
     assert "imputer" in report.findings.query("kind == 'missing'").finding.item()
-    assert "missing" not in set(run_study(data, imputer="median").notes.kind)
+    assert "excluded for" not in run_study(data, imputer="median").notes.note.sum()
 
 
 def test_effects_use_complete_rows_and_say_so():

@@ -27,7 +27,7 @@ _MAX_TESTED_GROUPS = 30
 
 
 class Region(NamedTuple):
-    """The rows whose covariate is from `low` to `high`, either of which may be infinite."""
+    """The rows whose covariate is from `low` to `high`, which may be infinite, or equal."""
 
     low: float
     high: float
@@ -76,13 +76,20 @@ class Covariate:
     def _measure_region(
         self, rows: Scored, tests: CalibrationTests, part: str, region: Region
     ) -> Region:
-        """Replace the smooth's drift by that of the region's own rows, or NaN if they differ."""
+        """Replace the smooth's drift by that of the region's own rows.
+
+        The drift is NaN if the two differ in sign, or if the usual wording would misstate it.
+        """
         assert self.values is not None
         indices = np.flatnonzero((self.values >= region.low) & (self.values <= region.high))
         if len(indices) < MIN_GROUP_SIZE:
             return region._replace(drift=np.nan)
-        drift = getattr(tests.test_level(rows.take(indices)), part).drift
-        return region._replace(drift=drift if drift * region.drift > 0 else np.nan)
+        if np.ptp(values := self.values[indices]) == 0:
+            region = region._replace(low=values[0] + 0.0, high=values[0] + 0.0)
+        result = tests.test_level(rows.take(indices))
+        drift = getattr(result, part).drift
+        is_confirmed = drift * region.drift > 0 and result.get_wording(part) is None
+        return region._replace(drift=drift if is_confirmed else np.nan)
 
 
 @attrs.frozen(eq=False)
@@ -135,20 +142,23 @@ def _split_covariate(
 ) -> Iterator[Covariate]:
     is_missing = np.isnan(values)
     indices = np.flatnonzero(~is_missing if group is None else group.members & ~is_missing)
-    codes, inverse = np.unique(values[indices], return_inverse=True)
-    if column.levels is None and len(codes) >= _MIN_DISTINCT_VALUES:
+    codes, inverse, counts = np.unique(values[indices], return_inverse=True, return_counts=True)
+    if column.levels is not None or len(codes) < _MIN_DISTINCT_VALUES:
+        by_code = np.split(indices[np.argsort(inverse, kind="stable")], counts.cumsum())
+        for code, level_indices in zip(codes, by_code, strict=False):
+            yield Covariate(column.name, str(column.get_label(code)), level_indices, group)
+    elif len(indices) - counts.max() < min(_MIN_SMOOTH_ROWS, counts.max()):
+        # A smooth would interpolate the few rows that differ from the mode.
+        is_mode, label = inverse == counts.argmax(), column.get_label(codes[counts.argmax()])
+        yield Covariate(column.name, str(label), indices[is_mode], group)
+        yield Covariate(column.name, f"not {label}", indices[~is_mode], group)
+    else:
         is_smoothed = len(indices) >= _MIN_SMOOTH_ROWS
         smoother = (
             Smoother.from_covariate(values[indices], weights[indices]) if is_smoothed else None
         )
         selected = None if len(indices) == len(values) else indices
         yield Covariate(column.name, "", selected, group, smoother, values[indices])
-    else:
-        by_code = np.split(
-            indices[np.argsort(inverse, kind="stable")], np.bincount(inverse).cumsum()
-        )
-        for code, level_indices in zip(codes, by_code, strict=False):
-            yield Covariate(column.name, str(column.get_label(code)), level_indices, group)
     if group is None and is_missing.any():
         yield Covariate(column.name, "(missing)", np.flatnonzero(is_missing))
 
@@ -203,8 +213,14 @@ def _locate_drift(grid: Array, curve: DriftCurve) -> Region:
     while proportions[first : last + 1].sum() < _MIN_REGION_PROPORTION:
         first, last = max(first - 1, 0), min(last + 1, end)
     drift = float(np.average(curve.fitted[first : last + 1], weights=proportions[first : last + 1]))
-    # The limits are rounded outwards, to about three digits.
-    step = 10 ** (np.floor(np.log10(min(np.abs(values).max(), 10 * np.ptp(values)))) - 2)
-    low = -np.inf if first == 0 else np.floor(values[first] / step + 1e-9) * step
-    high = np.inf if last == end and first > 0 else np.ceil(values[last] / step - 1e-9) * step
-    return Region(float(f"{low:.10g}"), float(f"{high:.10g}"), drift)
+    low = -np.inf if first == 0 else _round_limit(values, first, -1)
+    high = np.inf if last == end and first > 0 else _round_limit(values, last, 1)
+    return Region(low, high, drift)
+
+
+def _round_limit(grid: Array, index: int, direction: int) -> float:
+    """Round `grid[index]` outwards to about three digits, or more if its neighbours are closer."""
+    spacing = np.diff(grid[max(index - 1, 0) : index + 2]).min()
+    step = 10 ** np.floor(np.log10(min(np.abs(grid).max() / 100, np.ptp(grid) / 10, spacing)))
+    limit = direction * np.ceil(direction * grid[index] / step - 1e-9) * step
+    return float(f"{limit:.10g}") + 0.0  # adding 0 turns -0 into 0

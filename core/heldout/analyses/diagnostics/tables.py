@@ -20,6 +20,7 @@ from heldout.analyses.diagnostics.findings import (
     select_findings,
 )
 from heldout.analyses.output import concatenate_tables, stack_by_key
+from heldout.analyses.suppression import MIN_GROUP_SIZE
 from heldout.contracts.calibration_tests import Claim, add_prefix
 from heldout.contracts.outcome_type import OutcomeType, View
 from heldout.contracts.scored import Scored
@@ -31,6 +32,7 @@ from heldout.scoring.scores import Score
 from heldout.stats.multiplicity import adjust_holm
 
 _POINT_PREDICTION_NOTE = "A bare point prediction has no centiles to check. Give its sd too."
+_SMALL_TAIL_FINDING = "Predictions are miscalibrated in a tail with too few rows to show."
 
 
 @attrs.define(eq=False)
@@ -67,11 +69,12 @@ def build_report_tables(
     for outcome, part in parts.items():
         notes += [(outcome.name, note.text, note.kind) for note in part.notes]
         notes += [(outcome.name, str(f), "failure") for f in dict.fromkeys(part.failures)]
-    findings = select_findings(
+    # Missing data come first, because they qualify every other finding.
+    findings = [(name, text, np.nan, kind) for name, text, kind in notes if kind == "missing"]
+    findings += select_findings(
         {outcome.name: part.claims for outcome, part in parts.items()},
         {outcome.name: part.imprecision for outcome, part in parts.items()},
     )
-    findings += [(name, text, np.nan, kind) for name, text, kind in notes if kind == "missing"]
     return stack_by_key("outcome", {outcome.name: p.tables for outcome, p in parts.items()}) | {
         "notes": pd.DataFrame(notes, columns=["outcome", "note", "kind"]),
         "findings": pd.DataFrame(findings, columns=["outcome", "finding", "p_adjusted", "kind"]),
@@ -164,7 +167,13 @@ class _DiagnosticsRunner:
             for row in calibration_tests.test_tails(rows)
         ]
         tables["tail"] = pd.DataFrame(tail).pipe(lambda table: table[[*table.columns[1:], "note"]])
-        claims = [claim for row in tail for claim in calibration_tests.describe_tail(row)]
+        claims = [
+            claim._replace(finding=_SMALL_TAIL_FINDING)
+            if row["n"] < MIN_GROUP_SIZE and not claim.is_overall
+            else claim
+            for row in tail
+            for claim in calibration_tests.describe_tail(row)
+        ]
         table_p = adjust_holm(np.array([claim.p_value for claim in claims]))
         claims = [claim._replace(table_p=p) for claim, p in zip(claims, table_p, strict=True)]
         claims += describe_drifts(

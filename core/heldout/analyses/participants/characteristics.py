@@ -9,6 +9,8 @@ from heldout.arrays import Array, Index
 from heldout.data.cells import ColumnValues, read_distinct_labels, read_labels
 from heldout.data.cohort import Cohort
 from heldout.data.table import ColumnNames, get_column, has_column
+from heldout.errors import format_count, format_list
+from heldout.messages import Note
 from heldout.scoring.validation_plan import ValidationPlan
 
 CHARACTERISTIC_COLUMNS = [
@@ -58,6 +60,22 @@ def list_test_samples(cohort: Cohort) -> dict[str, tuple[Cohort, Index]]:
 def find_excluded_rows(cohort: Cohort) -> Index:
     """Return the indices of the rows of the frame that are not analysed."""
     return np.delete(np.arange(len(cohort.frame)), cohort.rows)
+
+
+def describe_missing_predictors(cohort: Cohort, max_proportion: float) -> list[Note]:
+    """Return a note naming each predictor missing in over `max_proportion` of the analysed rows."""
+    x = cohort.sample.x
+    counts = [int(np.isnan(values).sum()) for values in x.values.T]
+    items = [
+        f"{name} in {count:,} ({count / len(x):.0%})"
+        for name, count in sorted(zip(x.names, counts, strict=True), key=lambda item: -item[1])
+        if count > max_proportion * len(x)
+    ]
+    text = (
+        f"Predictors are missing in some of the {format_count(len(x))} analysed: "
+        f"{format_list(items)}. The model may perform differently where they are recorded."
+    )
+    return [Note("data", "missing", text)] if items else []
 
 
 def _read_columns(cohort: Cohort, by: Sequence[str]) -> dict[str, ColumnValues]:

@@ -43,11 +43,16 @@ class RiskTests(CalibrationTests):
             "calibration slope",
             1,
             "Calibration slope minus 1",
+            below_zero="Risks are reversed",
         ),
     }
 
+    def test_location(self, rows: Scored) -> TestResult:
+        """Test the observed risk against the mean prediction."""
+        return run_count_test(rows, rows.y, rows.prediction.mean)
+
     def test_level(self, rows: Scored) -> LevelTest:
-        location = run_count_test(rows, rows.y, rows.prediction.mean)
+        location = self.test_location(rows)
         if (line := rows.compute_once(_fit_line)) is None:
             return LevelTest(location, note=_NO_SLOPE_NOTE)
         recalibration = rows.compute_once(Recalibration.from_rows)
@@ -72,7 +77,7 @@ class RiskTests(CalibrationTests):
         ):
             for proportion, cut in zip(_TAIL_PROPORTIONS, side_cuts, strict=True):
                 tail = rows.take(np.flatnonzero(sign * p <= sign * cut))
-                result = run_count_test(tail, tail.y, tail.prediction.mean)
+                result = self.test_location(tail)
                 yield {
                     "side": side,
                     "tail_level": proportion,
@@ -106,7 +111,7 @@ class RiskTests(CalibrationTests):
             f"known to within a factor of {factor:.2g}. That is too few to rule out "
             "miscalibration. "
             f"About {required:,.0f} test rows would give the {_MIN_PRECISE_COUNT} {noun}s that are "
-            "usually required; cross-validation tests every row."
+            "usually required."
         )
 
     def build_plot_tables(

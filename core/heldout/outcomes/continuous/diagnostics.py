@@ -17,6 +17,8 @@ from heldout.stats.significance import run_count_test, run_mean_test, run_varian
 from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_LEVELS = (0.005, 0.01, 0.025, 0.05)
+# Predictions are "too high" or "too low" if the standardized mean error is this much of mean z.
+_MIN_MEAN_ERROR_RATIO = 0.5
 _INFINITE_NOTE = "a z-score is infinite"
 
 
@@ -39,7 +41,10 @@ class ZScoreTests(CalibrationTests):
     def test_level(self, rows: Scored) -> LevelTest:
         if np.isinf(rows.z).any():
             return LevelTest(note=_INFINITE_NOTE)
-        return LevelTest(run_mean_test(rows), run_variance_test(rows))
+        location = run_mean_test(rows)
+        # Only a significant drift can be a finding, and a predicted mean may need quadrature.
+        wording = _select_location_wording(rows) if location.p < 0.05 else None
+        return LevelTest(location, run_variance_test(rows), location_wording=wording)
 
     def fit_drift(self, rows: Scored, smoother: Smoother) -> tuple[dict[str, DriftCurve], str]:
         if np.isinf(rows.z).any():
@@ -88,3 +93,21 @@ class ZScoreTests(CalibrationTests):
         self, rows: Scored, x: Features, groups: Sequence[Group]
     ) -> dict[str, pd.DataFrame]:
         return {"quantiles": build_quantile_table(rows)} | build_centile_table(rows, x, groups)
+
+
+def _select_location_wording(rows: Scored) -> DriftWording | None:
+    """Return a wording in centiles if the mean error does not account for mean z.
+
+    A wrong shape moves mean z too: overdispersed counts make it negative when the means are right.
+    """
+    weights, means = rows.weights, rows.prediction.mean
+    with np.errstate(divide="ignore", invalid="ignore"):
+        error, z = (weights.mean(v) / weights.variance(v) ** 0.5 for v in (rows.y - means, rows.z))
+        if not error[0] / z[0] < _MIN_MEAN_ERROR_RATIO:
+            return None
+    observed, predicted = weights.mean(rows.y)[0], weights.mean(means)[0]
+    return ZScoreTests.wording["location"]._replace(
+        negative="Too many outcomes fall at low centiles",
+        positive="Too many outcomes fall at high centiles",
+        measure=f"mean outcome {observed:,.4g} and mean prediction {predicted:,.4g}, but mean z",
+    )

@@ -16,7 +16,7 @@ from heldout.outcomes.binary.diagnostics import RiskTests
 from heldout.outcomes.survival.curves import build_calibration_groups
 from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
 from heldout.stats.censoring import MIN_CENSORED_COUNT
-from heldout.stats.significance import TestResult, run_count_test, run_wald_test
+from heldout.stats.significance import TestResult, run_wald_test
 from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_PROPORTIONS = (0.01, 0.05, 0.1)
@@ -28,6 +28,26 @@ _CENSORING_FINDING = (
 
 class HorizonTests(RiskTests):
     """The tests of a binary outcome, with censoring weights estimated in each level and tail."""
+
+    def test_location(self, rows: Scored) -> TestResult:
+        """Test the observed risk against the mean prediction of all the rows, as tables show it.
+
+        The count test holds its level with few events, but it weights the predictions too. So the
+        tables' difference has a Wald test of its own, and the larger p-value is reported.
+        """
+        follow_up, weighted = get_follow_up(rows), super().test_location(rows)
+        if not follow_up.is_censored.any():
+            return weighted
+        errors = follow_up.compute_pseudo_values(rows.y) - rows.prediction.mean
+        drift = float(
+            rows.weights.mean(rows.y)[0] - follow_up.observed.mean(rows.prediction.mean)[0]
+        )
+        if rows.design.df < 1:
+            return TestResult(drift)
+        proportions = follow_up.observed.matrix[0] / follow_up.observed.total
+        se = max(rows.design.estimate_variance(proportions * (errors - drift)) ** 0.5, 1e-300)
+        p_value = 2 * scipy.special.ndtr(-abs(drift) / se) if drift * weighted.drift > 0 else 1.0
+        return TestResult(drift, max(se, weighted.se), float(np.maximum(p_value, weighted.p)))
 
     def test_level(self, rows: Scored) -> LevelTest:
         if reason := get_follow_up(rows).undefined_reason:
@@ -48,7 +68,7 @@ class HorizonTests(RiskTests):
             for proportion, cut in zip(_TAIL_PROPORTIONS, cuts, strict=True):
                 tail = rows.take(np.flatnonzero(values <= cut))
                 reason, p = get_follow_up(tail).undefined_reason, tail.prediction.mean
-                result = TestResult() if reason else run_count_test(tail, tail.y, p)
+                result = TestResult() if reason else self.test_location(tail)
                 yield {
                     "side": side,
                     "tail_level": proportion,
