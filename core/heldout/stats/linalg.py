@@ -74,6 +74,28 @@ def compute_row_products(left: Array, middle: Array, right: Array) -> Array:
     return diagonal
 
 
+def compute_softmax_information(p: Array, weights: Array, columns: Array | None = None) -> Array:
+    """Compute the Hessian of a multinomial log loss, in which each class has its own coefficients.
+
+    Args:
+        p: The probabilities, shape (classes, rows). A reference class is left out.
+        weights: The case weights, shape (rows,).
+        columns: The design matrix, shape (rows, k). By default, only an intercept.
+
+    Returns:
+        A symmetric matrix of one (k, k) block for each pair of classes.
+    """
+    weighted = weights * p
+    if columns is None:
+        return np.asarray(np.diag(weighted.sum(axis=1)) - weighted @ p.T)
+    blocks = np.empty((len(p), columns.shape[1]) * 2)
+    for k in range(len(p)):
+        blocks[k, :, k] = compute_weighted_gram(columns, weighted[k] * (1 - p[k]))
+        for m in range(k):
+            blocks[k, :, m] = blocks[m, :, k] = -compute_weighted_gram(columns, weighted[k] * p[m])
+    return blocks.reshape((len(p) * columns.shape[1],) * 2)
+
+
 def _split_rows(matrix: Array) -> list[slice]:
     return [slice(row, row + _BLOCK_ROW_COUNT) for row in range(0, len(matrix), _BLOCK_ROW_COUNT)]
 

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index
+from heldout.stats.newton import NewtonStep, run_newton
 
 _MAX_ITERATIONS = 200
-_MAX_STEP_HALVINGS = 60
 # The third derivative of the logistic loss is bounded by the second, so a Newton step that changes
 # no row's log odds by more than this always decreases the loss.
 _MAX_UNCHECKED_STEP = 1.7
@@ -43,7 +43,54 @@ class LogisticProblem:
             Under separation they are finite, and the fitted probabilities have converged.
         """
         start = np.zeros((1, len(self.terms))) if start is None else start
-        return self._run_newton(np.ascontiguousarray(weights), start)
+        weights, identity = np.ascontiguousarray(weights), np.eye(len(self.terms))
+        first, second, pair_indices = _list_term_pairs(len(self.terms))
+        products = self.terms[first]
+        for row, term_index in zip(products, second, strict=True):
+            row *= self.terms[term_index]
+        target, total = weights @ (self.terms * self.y).T, weights.sum(axis=1) + 1e-300
+        initial, pending = np.repeat(start, len(weights), axis=0), np.arange(len(weights))
+
+        def compute_step(coefficients: Array) -> NewtonStep[Array]:
+            nonlocal pending
+            active = pending
+            if coefficients is initial:  # all vectors share `start`, so p is computed once
+                p = self.predict_probabilities(start)
+                fitted = weights @ (self.terms * p).T
+                upper_triangle = (weights * (p * (1 - p))) @ products.T
+            else:
+                p = self.predict_probabilities(coefficients[active])
+                expected = weights.take(active, axis=0)
+                fitted = np.multiply(expected, p, out=expected) @ self.terms.T
+                expected *= np.subtract(1, p, out=p)
+                upper_triangle = expected @ products.T
+            gradient, hessian = target[active] - fitted, upper_triangle.take(pair_indices, axis=1)
+            hessian += 1e-14 * total[active, None, None] * identity
+            # Large collinear terms absorb an absolute ridge in rounding, and leave it singular.
+            hessian *= 1 + 1e-13 * identity
+            step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+            step_size = np.abs(step @ self._probe_terms).max(axis=1)
+            decrement = np.vecdot(gradient, step) / total[active]
+            pending = active[(step_size > _STEP_TOLERANCE) & (decrement > _DECREMENT_TOLERANCE)]
+            oversized = active[step_size > _MAX_UNCHECKED_STEP]
+            change = np.zeros_like(coefficients)
+            change[active] = step
+
+            def move(fractions: Array) -> Array:
+                moved = coefficients + change
+                moved[oversized] = coefficients[oversized] + (change[oversized].T * fractions).T
+                return moved
+
+            def compute_loss(trial: Array) -> Array:
+                return self._compute_loss(weights[oversized], trial[oversized])
+
+            if len(oversized):
+                return NewtonStep(move, not len(pending), compute_loss)
+            return NewtonStep(lambda _: coefficients + change, not len(pending))
+
+        coefficients, _ = run_newton(compute_step, initial, _MAX_ITERATIONS)
+        coefficients[pending] = np.nan
+        return coefficients
 
     def predict_probabilities(self, coefficients: Array) -> Array:
         """Compute fitted probabilities.
@@ -67,61 +114,6 @@ class LogisticProblem:
         indices = np.arange(32) * (len(self.y) - 1) // 31
         extremes = self.terms.argmin(axis=1), self.terms.argmax(axis=1)
         return self.terms[:, np.concatenate([indices, *extremes])]
-
-    def _run_newton(self, weights: Array, start: Array) -> Array:
-        term_count = len(self.terms)
-        first, second, pair_indices = _list_term_pairs(term_count)
-        products = self.terms[first]
-        for row, term_index in zip(products, second, strict=True):
-            row *= self.terms[term_index]
-        coefficients = np.repeat(start, len(weights), axis=0)
-        target, total = weights @ (self.terms * self.y).T, weights.sum(axis=1) + 1e-300
-        ridge = 1e-14 * total[:, None, None] * np.eye(term_count)
-        active = np.arange(len(weights))
-        for iteration in range(_MAX_ITERATIONS):
-            if iteration == 0:  # all vectors share `start`, so p is computed once
-                p = self.predict_probabilities(start)
-                fitted = weights @ (self.terms * p).T
-                upper_triangle = (weights * (p * (1 - p))) @ products.T
-            else:
-                p = self.predict_probabilities(coefficients[active])
-                expected = p * weights
-                fitted = expected @ self.terms.T
-                expected *= np.subtract(1, p, out=p)
-                upper_triangle = expected @ products.T
-            gradient = target - fitted
-            hessian = upper_triangle.take(pair_indices, axis=1) + ridge
-            # Large collinear terms absorb an absolute ridge in rounding, and leave it singular.
-            hessian *= 1 + 1e-13 * np.eye(term_count)
-            step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-            step_size = np.abs(step @ self._probe_terms).max(axis=1)
-            decrement = np.vecdot(gradient, step) / total
-            if len(oversized := (step_size > _MAX_UNCHECKED_STEP).nonzero()[0]):
-                step[oversized] = self._backtrack_steps(
-                    weights[oversized], coefficients[active[oversized]], step[oversized]
-                )
-            coefficients[active] += step
-            unconverged = (step_size > _STEP_TOLERANCE) & (decrement > _DECREMENT_TOLERANCE)
-            if not unconverged.any():
-                return coefficients
-            if not unconverged.all():
-                active, weights, target, total, ridge = (
-                    values[unconverged] for values in (active, weights, target, total, ridge)
-                )
-        coefficients[active] = np.nan
-        return coefficients
-
-    def _backtrack_steps(self, weights: Array, coefficients: Array, step: Array) -> Array:
-        """Halve each step until it does not increase the loss."""
-        initial_loss = self._compute_loss(weights, coefficients)
-        pending = np.arange(len(step))
-        for _ in range(_MAX_STEP_HALVINGS):
-            trial_loss = self._compute_loss(weights[pending], coefficients[pending] + step[pending])
-            pending = pending[trial_loss > initial_loss[pending] * (1 + 1e-14)]
-            if len(pending) == 0:
-                break
-            step[pending] /= 2
-        return step
 
     def _compute_loss(self, weights: Array, coefficients: Array) -> Array:
         log_odds = coefficients @ self.terms + self.offset

@@ -11,6 +11,7 @@ import scipy
 from heldout.arrays import Array, Index, Mask
 from heldout.stats.linalg import compute_weighted_gram
 from heldout.stats.logistic import LogisticProblem
+from heldout.stats.newton import NewtonStep, run_newton
 from heldout.stats.rows import Rows
 from heldout.stats.splines import build_natural_spline
 from heldout.stats.weights import Weights
@@ -20,6 +21,7 @@ type Shape = Literal["level", "line", "curve"]
 _KNOT_QUANTILES = (np.array([0.05, 0.35, 0.65, 0.95]), np.array([0.1, 0.5, 0.9]))
 _MIN_NODE_COUNT = 64
 _FOLD_SIGNIFICANCE_LEVEL, _FOLD_SHIFT_STEPS = 0.01, 12
+_FOLD_SHIFT_RIDGE = 0.1  # keeps the shift of a fold of one class finite
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -155,11 +157,8 @@ class Recalibration:
         problem = self.build_problem(shape)
         coefficients = np.full((len(weights), len(problem.terms)), np.nan)
         if defined.any():
-            start = (
-                np.nan_to_num(self._fit_observed(shape))
-                if len(weights) > self.few_vectors
-                else None
-            )
+            is_warm = len(weights) > self.few_vectors
+            start = np.nan_to_num(self._fit_observed(shape)) if is_warm else None
             coefficients[defined] = problem.fit(weights.matrix[defined], start)
         return coefficients
 
@@ -262,24 +261,21 @@ def _estimate_fold_shifts(rows: Rows, logit: Array) -> Array:
     weights, zeros = rows.weights.matrix[0], np.broadcast_to(0.0, len(rows))
     if np.ptp(rows.fold) == 0 or not 0 < rows.weights.mean(rows.y)[0] < 1:
         return zeros
-    fold, overall = (
-        np.unique(rows.fold, return_inverse=True)[1],
-        LogisticProblem(np.ones((1, len(rows))), logit, rows.y),
-    )
+    fold = np.unique(rows.fold, return_inverse=True)[1]
+    overall = LogisticProblem(np.ones((1, len(rows))), logit, rows.y)
     p = overall.predict_probabilities(overall.fit(weights[None]))[0]
-    variances = np.bincount(fold, weights**2 * p * (1 - p))
-    statistic = np.sum(
-        np.bincount(fold, weights * (rows.y - p)) ** 2 / np.maximum(variances, 1e-12)
-    )
+    variances = np.bincount(fold, weights**2 * p * (1 - p)).clip(1e-12)
+    statistic = np.sum(np.bincount(fold, weights * (rows.y - p)) ** 2 / variances)
     if not scipy.special.chdtrc(fold.max(), statistic) < _FOLD_SIGNIFICANCE_LEVEL:
         return zeros
-    shifts = np.zeros(fold.max() + 1)
-    for _ in range(_FOLD_SHIFT_STEPS):  # Newton steps, with a ridge for a fold of one class
+
+    def compute_step(shifts: Array) -> NewtonStep[Array]:
         shifted = scipy.special.expit(scipy.special.logit(p) + shifts[fold])
-        gradient = np.bincount(fold, weights * (rows.y - shifted)) - 0.1 * shifts
-        shifts += (gradient / (np.bincount(fold, weights * shifted * (1 - shifted)) + 0.1)).clip(
-            -1, 1
-        )
+        gradient = np.bincount(fold, weights * (rows.y - shifted)) - _FOLD_SHIFT_RIDGE * shifts
+        step = gradient / (np.bincount(fold, weights * shifted * (1 - shifted)) + _FOLD_SHIFT_RIDGE)
+        return NewtonStep(lambda _: shifts + step.clip(-1, 1), np.abs(step).max() < 1e-7)
+
+    shifts, _ = run_newton(compute_step, np.zeros(fold.max() + 1), _FOLD_SHIFT_STEPS)
     return np.asarray(shifts[fold] - np.average(shifts[fold], weights=weights))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import heldout
 from heldout import Array, Features, Sample
+from heldout.stats import NewtonStep, run_newton
 from heldout_plugins.learners.hazards import (
     ProportionalHazards,
     describe_absent_events,
@@ -20,7 +21,6 @@ from heldout_plugins.learners.risk_sets import Likelihood, RiskSets
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 50
-_MAX_HALVINGS = 20
 # Newton's method stops after a step that was to raise the log likelihood by less than this.
 _TOLERANCE = 1e-9
 # On unit-variance terms, less information than this per event is rounding error.
@@ -223,24 +223,24 @@ def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
     return _CauseFit(coefficients, np.full_like(inverse, np.nan), baseline, notes)
 
 
-def _maximize_likelihood(risk_sets: RiskSets, columns: Array) -> tuple[Array, Likelihood]:
-    """Run Newton's method from zero, halving any step that lowers the likelihood."""
-    coefficients = np.zeros(columns.shape[1])
-    current = risk_sets.evaluate_likelihood(np.zeros(len(columns)))
-    for _ in range(_MAX_ITERATIONS):
-        step = _compute_newton_step(risk_sets, columns, current)[0]
-        expected_gain = (risk_sets.observed - current.expected) @ columns @ step / 2
-        for _ in range(_MAX_HALVINGS):
-            candidate = risk_sets.evaluate_likelihood(columns @ (coefficients + step))
-            if candidate.log_value >= current.log_value - 1e-12 * abs(current.log_value):
-                break
-            step /= 2
-        else:
-            break
-        coefficients, current = coefficients + step, candidate
-        if expected_gain < _TOLERANCE:
-            break
-    return coefficients, current
+type _Iterate = tuple[Array, Likelihood]  # the coefficients, and the likelihood there
+
+
+def _maximize_likelihood(risk_sets: RiskSets, columns: Array) -> _Iterate:
+    def evaluate(coefficients: Array) -> _Iterate:
+        return coefficients, risk_sets.evaluate_likelihood(columns @ coefficients)
+
+    def compute_step(current: _Iterate) -> NewtonStep[_Iterate]:
+        coefficients, likelihood = current
+        step = _compute_newton_step(risk_sets, columns, likelihood)[0]
+        expected_gain = (risk_sets.observed - likelihood.expected) @ columns @ step / 2
+        return NewtonStep(
+            lambda fraction: evaluate(coefficients + fraction * step),
+            expected_gain < _TOLERANCE,
+            lambda iterate: -iterate[1].log_value,
+        )
+
+    return run_newton(compute_step, evaluate(np.zeros(columns.shape[1])), _MAX_ITERATIONS)[0]
 
 
 def _compute_newton_step(

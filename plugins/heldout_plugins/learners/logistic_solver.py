@@ -11,17 +11,16 @@ import numpy as np
 import scipy
 
 from heldout import Array
-from heldout.stats import compute_weighted_gram
+from heldout.stats import NewtonStep, compute_softmax_information, run_newton
 from heldout_plugins.learners.terms import Terms
 
 # The information matrix of this many coefficients takes 72 MB.
 MAX_DENSE_COEFFICIENTS = 3000
 _MAX_ITERATIONS = 100
 _MAX_CG_ITERATIONS, _CG_TOLERANCE = 50, 0.1
-_MAX_HALVINGS = 60
 # The third derivative of the loss is bounded by the second, so a Newton step that changes no log
 # odds by more than this always decreases the loss, for any number of classes.
-_MAX_UNCHECKED_CHANGE = 0.5
+MAX_UNCHECKED_CHANGE = 0.5
 # The information's relative error is at most the largest change that remains in any log odds.
 _CHANGE_TOLERANCE = 1e-6
 # Under separation, each step changes some log odds by about 1 while the loss stays level.
@@ -44,6 +43,13 @@ class Solution(NamedTuple):
     inverse_information: Array | None = None  # None unless converged and of a dense size
 
 
+class _Iterate(NamedTuple):
+    coefficients: Array
+    log_odds: Array  # at the null model, one column that all rows share
+    p: Array
+    score: Array
+
+
 def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights: Array) -> Solution:
     """Fit the log odds of each class against the reference.
 
@@ -53,68 +59,66 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
         indicators: Each row's membership of each other class, shape (classes - 1, rows).
         weights: The case weights, shape (rows,).
     """
-    total = weights.sum()
-    coefficients, log_odds, p = _fit_null_model(terms, design, indicators, weights)
-    is_dense = len(p) == 1 or coefficients.size <= MAX_DENSE_COEFFICIENTS
-    information = _compute_null_information(p, total, coefficients.shape[1]) if is_dense else None
+    total, null_model = weights.sum(), _fit_null_model(terms, design, indicators, weights)
+    is_dense = len(indicators) == 1 or null_model[0].size <= MAX_DENSE_COEFFICIENTS
+    information, divergent_count, last_decrement = None, 0, np.inf
 
-    def compute_score(p: Array) -> Array:
-        residuals = indicators - p
+    def evaluate(coefficients: Array, log_odds: Array) -> _Iterate:
+        residuals = indicators - (p := _compute_probabilities(log_odds))
         residuals *= weights
-        return terms.rotate(residuals @ design)
+        return _Iterate(coefficients, log_odds, p, terms.rotate(residuals @ design))
 
-    score, divergent_count, last_decrement = compute_score(p), 0, np.inf
-    for _ in range(_MAX_ITERATIONS):
-        if information is None:
-            step = _solve_iteratively(terms, design, p, weights, score)
-        else:
+    def compute_loss(iterate: _Iterate) -> float:
+        _, totals, shift = _compute_odds(log_odds := iterate.log_odds)
+        return float(weights @ (shift - (indicators * log_odds).sum(axis=0) + np.log(totals)))
+
+    def compute_step(current: _Iterate) -> NewtonStep[_Iterate] | None:
+        nonlocal information, divergent_count, last_decrement
+        coefficients, log_odds, p, score = current
+        if is_dense:
+            information = _compute_information(terms, design, p, weights)
             damped = information + np.eye(score.size) * (_MIN_INFORMATION * total)
             step = scipy.linalg.lapack.dgesv(damped, score.reshape(-1, 1))[2].reshape(score.shape)
+        else:
+            step = _solve_iteratively(terms, design, p, weights, score)
         change = terms.unrotate(step) @ design.T
         max_change, decrement = max(change.max(), -change.min()), float(np.vdot(score, step))
         if max_change < _CHANGE_TOLERANCE or (abs(decrement) < 1e-16 and max_change < 1e-3):
-            inverse = None if information is None else _invert(information, total)
-            is_converged = inverse is not None or not is_dense
-            return Solution(coefficients + step, log_odds, p, is_converged, inverse)
+            return NewtonStep(lambda _: current._replace(coefficients=coefficients + step), True)
         is_level = decrement < 1e-9 + 10 * _MIN_INFORMATION * total
         divergent_count += int(is_level and max_change > _MIN_DIVERGENT_CHANGE)
         if divergent_count == 2:
-            break
+            return None
         if abs(math.e * decrement - last_decrement) < _TAIL_RATIO_TOLERANCE * decrement:
             step, change = _TAIL_STEP_MULTIPLE * step, _TAIL_STEP_MULTIPLE * change
             max_change *= _TAIL_STEP_MULTIPLE
-        moved, last_decrement = log_odds + change, decrement
-        score = compute_score(p := _compute_probabilities(moved))
+        last_decrement, full = decrement, evaluate(coefficients + step, log_odds + change)
         # The likelihood is concave, so it rose if it is still rising at the end of the step.
-        if max_change > _MAX_UNCHECKED_CHANGE and np.vdot(score, step) < 0:
-            fraction = _backtrack(log_odds, change, indicators, weights)
-            if fraction < 1:
-                step, moved = fraction * step, log_odds + fraction * change
-                score = compute_score(p := _compute_probabilities(moved))
-        coefficients, log_odds = coefficients + step, moved
-        information = _compute_information(terms, design, p, weights) if is_dense else None
-    return Solution(coefficients, log_odds, p, is_converged=False)
+        if max_change <= MAX_UNCHECKED_CHANGE or np.vdot(full.score, step) >= 0:
+            return NewtonStep(lambda _: full, False)
+        return NewtonStep(
+            lambda f: full if f == 1 else evaluate(coefficients + f * step, log_odds + f * change),
+            False,
+            compute_loss,
+        )
+
+    last, is_converged = run_newton(compute_step, evaluate(*null_model), _MAX_ITERATIONS)
+    inverse = _invert(information, total) if is_converged and information is not None else None
+    is_converged &= inverse is not None or not is_dense
+    return Solution(last.coefficients, last.log_odds, last.p, is_converged, inverse)
 
 
 def _fit_null_model(
     terms: Terms, design: Array, indicators: Array, weights: Array
-) -> tuple[Array, Array, Array]:
-    """Return the coefficients, and the log odds and p that all rows share."""
+) -> tuple[Array, Array]:
+    """Return the coefficients, and the log odds that all rows share."""
     total = weights.sum()
     shares = indicators @ weights / total
     reference_share = float(1 - shares.sum())
     if not terms.intercept.any() or min(shares.min(), reference_share) < 1e-12:
         shares[:] = reference_share = 1 / (len(shares) + 1)
-    p = shares[:, None]
-    log_odds = np.log(p / reference_share)
-    constant = terms.rotate(weights @ design) / total
-    return log_odds * constant, log_odds, p
-
-
-def _compute_null_information(p: Array, total: float, rank: int) -> Array:
-    """With constant `p` and orthonormal columns, the information needs no Gram matrix."""
-    variance = total * p * (np.eye(len(p)) - p.T)
-    return (variance[:, None, :, None] * np.eye(rank)[:, None]).reshape(len(p) * rank, -1)
+    log_odds = np.log(shares[:, None] / reference_share)
+    return log_odds * terms.rotate(weights @ design) / total, log_odds
 
 
 def _solve_iteratively(
@@ -123,11 +127,8 @@ def _solve_iteratively(
     """Approximate the Newton step, from products of the information with vectors."""
     ridge, weighted_p = _MIN_INFORMATION * weights.sum(), weights * p
     # The preconditioner is the information if every row had the rows' mean covariance of classes.
-    variance = (
-        np.diag(weighted_p.sum(axis=1) + ridge)
-        - weighted_p @ np.broadcast_to(p, weighted_p.shape).T
-    )
-    precision = np.linalg.pinv(variance, hermitian=True)
+    variance = compute_softmax_information(np.broadcast_to(p, weighted_p.shape), weights)
+    precision = np.linalg.pinv(variance + ridge * np.eye(len(p)), hermitian=True)
 
     def apply_information(direction: Array) -> Array:
         change = terms.unrotate(direction) @ design.T
@@ -150,16 +151,6 @@ def _solve_iteratively(
     return np.asarray(step).reshape(score.shape)
 
 
-def _backtrack(log_odds: Array, change: Array, indicators: Array, weights: Array) -> float:
-    """Return the fraction of a step, halved until it does not increase the loss."""
-    limit = _compute_loss(log_odds, indicators, weights) * (1 + 1e-12)
-    for halving_count in range(_MAX_HALVINGS):
-        fraction = 0.5**halving_count
-        if _compute_loss(log_odds + fraction * change, indicators, weights) <= limit:
-            return fraction
-    return 0.0
-
-
 def _compute_odds(log_odds: Array) -> tuple[Array, Array, Array | float]:
     """Return the odds and their total with the reference's, both divided by exp(shift)."""
     shift: Array | float = 0.0
@@ -174,24 +165,17 @@ def _compute_probabilities(log_odds: Array) -> Array:
     return np.divide(odds, totals, out=odds)
 
 
-def _compute_loss(log_odds: Array, indicators: Array, weights: Array) -> float:
-    _, totals, shift = _compute_odds(log_odds)
-    return float(weights @ (shift - (indicators * log_odds).sum(axis=0) + np.log(totals)))
-
-
 def _compute_information(terms: Terms, design: Array, p: Array, weights: Array) -> Array:
-    def compute_block(k: int, m: int) -> Array:
-        gram = compute_weighted_gram(design, weights * p[k] * (1 - p[k] if k == m else p[m]))
-        return terms.rotate(terms.rotate(gram if k == m else -gram).T)
-
-    if len(p) == 1:
-        return compute_block(0, 0)
-    size = len(terms.names) - terms.aliased_count
-    information = np.empty((len(p), size, len(p), size))
-    for k in range(len(p)):
-        for m in range(k + 1):
-            information[k, :, m] = information[m, :, k] = compute_block(k, m)
-    return information.reshape(len(p) * size, -1)
+    """Return the information on the orthonormal basis, which a constant `p` makes trivial."""
+    class_count, rank = len(p), len(terms.names) - terms.aliased_count
+    if p.shape[1] == 1:
+        variance = compute_softmax_information(p, weights.sum(keepdims=True))
+        return (variance[:, None, :, None] * np.eye(rank)[:, None]).reshape(class_count * rank, -1)
+    information = compute_softmax_information(p, weights, design)
+    for _ in range(2):  # the columns of each block, and then its rows
+        information = terms.rotate(information.reshape(-1, len(terms.names)))
+        information = information.reshape(-1, class_count * rank).T
+    return information
 
 
 def _invert(information: Array, total: float) -> Array | None:

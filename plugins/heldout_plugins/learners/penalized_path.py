@@ -1,5 +1,6 @@
 """Elastic net paths by proximal Newton steps, each solved by scikit-learn's coordinate descent."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,11 +12,10 @@ lazy import sklearn
 lazy from sklearn.linear_model import enet_path
 
 from heldout import Array, Mask, Sample
-from heldout.stats import compute_weighted_gram, compute_weighted_product
+from heldout.stats import NewtonStep, compute_softmax_information, compute_weighted_gram, run_newton
 from heldout_plugins.learners.risk_sets import RiskSets
 
 _MAX_ITERATIONS = 100
-_MAX_HALVINGS = 40
 # Added to the information, which may be singular. It shortens steps but does not move the optimum.
 _DAMPING = 1e-9
 
@@ -29,6 +29,7 @@ class Expansion(NamedTuple):
 
 
 type Loss = Callable[[Array], Expansion]
+type _Iterate = tuple[Array, Expansion]  # the coefficients, and the loss there
 
 
 def build_squared_loss(sample: Sample) -> Loss:
@@ -61,15 +62,13 @@ def build_softmax_loss(sample: Sample) -> Loss:
     weights = sample.case_weights
 
     def expand_loss(logits: Array) -> Expansion:
-        log_p, classes = scipy.special.log_softmax(logits, axis=0), range(len(logits))
-        p, indicators = np.exp(log_p), sample.y == np.array(classes)[:, None]
-
-        def compute_information(x: Array) -> Array:
-            variances = ([weights * p[k] * ((k == m) - p[m]) for m in classes] for k in classes)
-            return np.block([[compute_weighted_product(x, v, x) for v in row] for row in variances])
-
-        loss = -float(weights @ (indicators * log_p).sum(axis=0))
-        return Expansion(loss, weights * (indicators - p), compute_information)
+        log_p = scipy.special.log_softmax(logits, axis=0)
+        p, indicators = np.exp(log_p), sample.y == np.arange(len(logits))[:, None]
+        return Expansion(
+            -float(weights @ (indicators * log_p).sum(axis=0)),
+            weights * (indicators - p),
+            lambda x: compute_softmax_information(p, weights, x),
+        )
 
     return expand_loss
 
@@ -121,31 +120,28 @@ class PenalizedProblem:
 
     def iterate_path(self, penalties: Array, tolerance: float) -> Iterator[Array]:
         """Yield the coefficients for each of the decreasing `penalties`, with warm starts."""
-        coefficients = np.zeros(self.is_free.shape)
-        expansion = self.loss(coefficients @ self.columns.T)
+        current = self._evaluate(np.zeros(self.is_free.shape))
         for penalty in penalties:
-            for _ in range(_MAX_ITERATIONS):
-                step, decrement = self._compute_step(coefficients, expansion, penalty, tolerance)
-                if decrement < tolerance:
-                    coefficients = coefficients + step * ~self.is_free
-                    expansion = self.loss(coefficients @ self.columns.T)
-                    break
-                coefficients, expansion = self._backtrack(coefficients, step, expansion, penalty)
-            else:
+            compute_step = functools.partial(self._compute_step, penalty, tolerance)
+            current, is_converged = run_newton(compute_step, current, _MAX_ITERATIONS)
+            if not is_converged:
                 warnings.warn("the penalised fit did not converge", stacklevel=1)
-            yield coefficients
+            yield current[0]
 
-    def _backtrack(
-        self, coefficients: Array, step: Array, expansion: Expansion, penalty: float
-    ) -> tuple[Array, Expansion]:
-        """Halve `step` until it does not increase the objective."""
-        initial = self._compute_objective(coefficients, expansion, penalty)
-        for halving_count in range(_MAX_HALVINGS):
-            trial = coefficients + step / 2**halving_count
-            moved = self.loss(trial @ self.columns.T)
-            if self._compute_objective(trial, moved, penalty) <= initial + 1e-12 * abs(initial):
-                return trial, moved
-        return coefficients, expansion
+    def _evaluate(self, coefficients: Array) -> _Iterate:
+        return coefficients, self.loss(coefficients @ self.columns.T)
+
+    def _compute_step(
+        self, penalty: float, tolerance: float, current: _Iterate
+    ) -> NewtonStep[_Iterate]:
+        step, decrement = self._solve_quadratic(*current, penalty, tolerance)
+        if decrement < tolerance:
+            return NewtonStep(lambda _: self._evaluate(current[0] + step * ~self.is_free), True)
+        return NewtonStep(
+            lambda fraction: self._evaluate(current[0] + fraction * step),
+            False,
+            lambda iterate: self._compute_objective(*iterate, penalty),
+        )
 
     def _compute_objective(
         self, coefficients: Array, expansion: Expansion, penalty: float
@@ -154,7 +150,7 @@ class PenalizedProblem:
         size = self.l1_ratio * np.abs(b).sum() + (1 - self.l1_ratio) * (b @ b) / 2
         return float(expansion.loss / self.total + penalty * size)
 
-    def _compute_step(
+    def _solve_quadratic(
         self, coefficients: Array, expansion: Expansion, penalty: float, tolerance: float
     ) -> tuple[Array, float]:
         """Return the step to the quadratic model's optimum, and its squared norm in that model."""

@@ -9,8 +9,9 @@ import scipy
 
 import heldout
 from heldout import Array, Features, Sample
-from heldout.stats import compute_row_products, compute_weighted_gram
+from heldout.stats import NewtonStep, compute_row_products, compute_weighted_gram, run_newton
 from heldout_plugins.learners.linear_models import LinearModel
+from heldout_plugins.learners.logistic_solver import MAX_UNCHECKED_CHANGE
 from heldout_plugins.learners.regression import Regression, get_design_df
 from heldout_plugins.learners.terms import Terms
 
@@ -84,13 +85,13 @@ class PoissonRegression(Regression):
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         columns, y, weights = terms.rotate(design), sample.y, sample.case_weights
-        coefficients, information = _maximize_likelihood(columns, y, weights)
+        coefficients, is_converged = _maximize_likelihood(columns, y, weights)
         limit = min(float(np.log(_MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
-        if information is None:
+        if not is_converged:
             note = "the fit did not converge, as when some group's counts are all 0"
             return PoissonModel(terms, coefficients, None, messages=(note,), max_log_mean=limit)
         mean = _compute_mean(columns, coefficients)
-        covariance = _estimate_covariance(sample, columns, mean, information)
+        covariance = _estimate_covariance(sample, columns, mean)
         df, notes = get_design_df(sample), _describe_overdispersion(sample, mean)
         return PoissonModel(
             terms,
@@ -103,12 +104,13 @@ class PoissonRegression(Regression):
         )
 
 
-def _estimate_covariance(sample: Sample, columns: Array, mean: Array, information: Array) -> Array:
+def _estimate_covariance(sample: Sample, columns: Array, mean: Array) -> Array:
     """Return the design-based covariance or, for independent rows, the HC3 sandwich with a floor.
 
     The sandwich holds for any variance function, but is too small by chance for a term that few
     rows inform. So in every direction it is raised to the Poisson and quasi-Poisson covariances.
     """
+    information = compute_weighted_gram(columns, sample.case_weights * mean)
     inverse, residuals = np.linalg.inv(information), sample.y - mean
     if not sample.independent:
         return sample.sandwich(inverse, columns, sample.case_weights * residuals)
@@ -126,28 +128,28 @@ def _compute_mean(columns: Array, coefficients: Array) -> Array:
     return np.exp((columns @ coefficients).clip(-_MAX_LOG_MEAN, _MAX_LOG_MEAN))
 
 
-def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Array, Array | None]:
-    """Return the coefficients and, if Newton's method converges, the information."""
+def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Array, bool]:
+    """Return the coefficients, and whether they are a finite maximum."""
 
-    def compute_log_likelihood(coefficients: Array) -> float:
+    def compute_loss(coefficients: Array) -> float:
         mean = _compute_mean(columns, coefficients)
-        return float(weights @ (y * np.log(mean) - mean))
+        return float(weights @ (mean - y * np.log(mean)))
 
-    start = np.log((y + np.average(y, weights=weights)) / 2 + 1e-8)
-    coefficients = (weights * start) @ columns / weights.sum()
-    for _ in range(_MAX_ITERATIONS):
+    def compute_step(coefficients: Array) -> NewtonStep[Array] | None:
         mean = _compute_mean(columns, coefficients)
         information = compute_weighted_gram(columns, weights * mean)
         step, _, rank, _ = np.linalg.lstsq(information, (weights * (y - mean)) @ columns, 1e-11)
         if rank < len(step):
-            break
-        if np.abs(columns @ step).max() < 1e-7:
-            return coefficients + step, information
-        current = compute_log_likelihood(coefficients)
-        while compute_log_likelihood(coefficients + step) < current - 1e-10 * abs(current):
-            step /= 2
-        coefficients = coefficients + step
-    return coefficients, None
+            return None
+        max_change = np.abs(columns @ step).max()
+        return NewtonStep(
+            lambda fraction: coefficients + fraction * step,
+            max_change < 1e-7,
+            compute_loss if max_change > MAX_UNCHECKED_CHANGE else None,
+        )
+
+    log_means = np.log((y + np.average(y, weights=weights)) / 2 + 1e-8)
+    return run_newton(compute_step, weights * log_means @ columns / weights.sum(), _MAX_ITERATIONS)
 
 
 def _describe_overdispersion(sample: Sample, mean: Array) -> tuple[str, ...]:

@@ -67,6 +67,7 @@ def fit_cox_slopes(
     The rows are sorted by stratum and then by decreasing time. `boundaries` is 2 for the last row
     of a stratum, 1 for the last row of a time, and otherwise 0. NaN without a finite maximum.
     """
+    # Not `run_newton`: compiled code cannot call it, and this loop must not hold the GIL.
     slopes = np.full(len(counts), np.nan)
     for vector in range(len(counts)):
         slope, low, high = start, -np.inf, np.inf

@@ -1,13 +1,13 @@
 """Calibrators of class probabilities. None depends on the order of the classes."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import attrs
 import numpy as np
 import scipy
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.contracts.calibrator import Calibrator
 from heldout.contracts.scored import Scored
 from heldout.distributions.bernoulli import CLIP_EPSILON, Bernoulli
@@ -15,9 +15,12 @@ from heldout.distributions.predictive import Distribution
 from heldout.outcomes.binary.calibrators import IsotonicCalibrator
 from heldout.outcomes.multiclass.views import as_categorical
 from heldout.state import savable
+from heldout.stats.linalg import compute_softmax_information
+from heldout.stats.newton import NewtonStep, run_newton
 
 # Under separation or constant predictions, the information per row on the slope tends to zero.
 _MIN_SLOPE_INFORMATION = 1e-7
+_MAX_ITERATIONS, _SCORE_TOLERANCE, _RIDGE = 200, 1e-10, 1e-13
 
 
 @savable("softmax_calibrator")
@@ -33,28 +36,16 @@ class SoftmaxCalibrator(Calibrator):
         """The slope is estimated within folds, as for a binary outcome."""
         log_p, weights = as_categorical(rows.prediction).log_p, rows.weights.matrix[0]
         within = np.column_stack([rows.within_folds(column) for column in log_p.T])
-        loss = _SoftmaxLoss(log_p, within, rows.y, weights / weights.sum())
         # The parameters are the slope minus 1, then the intercepts. The last intercept stays 0.
         free = slice(0 if fit_slope else 1, log_p.shape[1])
-
-        def expand_parameters(values: Array) -> Array:
-            parameters = np.zeros(log_p.shape[1] + 1)
-            parameters[free] = values
-            return parameters
-
-        minimize: Any = scipy.optimize.minimize  # the stubs have no overload for these callables
-        solution = minimize(
-            lambda values: loss.compute_value(expand_parameters(values)),
-            np.zeros(free.stop - free.start),
-            jac=lambda values: loss.compute_gradient(expand_parameters(values))[free],
-            hess=lambda values: loss.compute_hessian(expand_parameters(values))[free, free],
-            method="trust-exact",
-            tol=1e-10,
-        )
-        tilt, *shifts = parameters = expand_parameters(solution.x)
-        if fit_slope:
-            eigenvalues = np.linalg.eigvalsh(loss.compute_hessian(parameters)[free, free])
-            tilt = tilt if eigenvalues[0] > _MIN_SLOPE_INFORMATION else np.nan
+        loss = _SoftmaxLoss(log_p, within, rows.y.astype(np.intp), weights / weights.sum(), free)
+        parameters, _ = run_newton(loss.compute_step, np.zeros(free.stop + 1), _MAX_ITERATIONS)
+        tilt, shifts = parameters[0], parameters[1:]
+        if (
+            fit_slope
+            and np.linalg.eigvalsh(loss.expand(parameters)[1])[0] <= _MIN_SLOPE_INFORMATION
+        ):
+            tilt = np.nan
         return cls(shifts - tilt * np.average(log_p, axis=0, weights=weights), float(1 + tilt))
 
     def format_equation(self, outputs: Sequence[str]) -> list[str]:
@@ -103,29 +94,29 @@ class _SoftmaxLoss:
 
     offset: Array
     term: Array
-    y: Array
+    y: Index
     weights: Array
+    free: slice  # the parameters that are estimated
 
-    def compute_value(self, parameters: Array) -> float:
+    def compute_step(self, parameters: Array) -> NewtonStep[Array]:
+        (score, hessian), step = self.expand(parameters), np.zeros(len(parameters))
+        step[self.free] = np.linalg.solve(hessian + _RIDGE * np.eye(len(score)), score)
+        is_final = np.abs(score).max() < _SCORE_TOLERANCE
+        return NewtonStep(lambda fraction: parameters + fraction * step, is_final, self.evaluate)
+
+    def evaluate(self, parameters: Array) -> float:
         log_p = self._predict_log_p(parameters)
-        return float(-self.weights @ log_p[np.arange(len(log_p)), self.y.astype(np.intp)])
+        return float(-self.weights @ log_p[np.arange(len(log_p)), self.y])
 
-    def compute_gradient(self, parameters: Array) -> Array:
-        residuals = np.exp(self._predict_log_p(parameters))
-        residuals[np.arange(len(residuals)), self.y.astype(np.intp)] -= 1
-        return np.append(
-            self.weights @ (residuals * self.term).sum(axis=1), self.weights @ residuals
-        )
-
-    def compute_hessian(self, parameters: Array) -> Array:
+    def expand(self, parameters: Array) -> tuple[Array, Array]:
+        """Return the score and the Hessian of the free parameters."""
         p = np.exp(self._predict_log_p(parameters))
-        weighted = p * self.weights[:, None]
+        residuals = (self.y[:, None] == np.arange(p.shape[1])) - p
         centred = self.term - (p * self.term).sum(axis=1, keepdims=True)
-        hessian = np.empty((len(parameters),) * 2)
-        hessian[0, 0] = (weighted * centred**2).sum()
-        hessian[0, 1:] = hessian[1:, 0] = (weighted * centred).sum(axis=0)
-        hessian[1:, 1:] = np.diag(weighted.sum(axis=0)) - weighted.T @ p
-        return hessian
+        score = self.weights @ np.c_[np.vecdot(residuals, self.term), residuals]
+        hessian = np.pad(compute_softmax_information(p.T, self.weights), (1, 0))
+        hessian[0] = hessian[:, 0] = self.weights @ np.c_[np.vecdot(p, centred**2), p * centred]
+        return score[self.free], hessian[self.free, self.free]
 
     def _predict_log_p(self, parameters: Array) -> Array:
         logits = self.offset + parameters[0] * self.term + parameters[1:]

@@ -8,7 +8,13 @@ import numpy as np
 import scipy
 
 from heldout import Array, Index
-from heldout.stats import compute_row_products, compute_weighted_gram, compute_weighted_product
+from heldout.stats import (
+    NewtonStep,
+    compute_row_products,
+    compute_weighted_gram,
+    compute_weighted_product,
+    run_newton,
+)
 from heldout_plugins.learners.additive import likelihood
 
 _MAX_ITERATIONS = 200
@@ -59,32 +65,13 @@ class Solver:
         is_sd_slope = (parameter == 1) & ~self._penalised
         is_sd_slope[self._slices[1].start] = False
         self._precision[is_sd_slope] = _SD_SLOPE_PRECISION
+        self._step_count, self._edf = 0, np.zeros(1)
+        self._last_expansion: tuple[Array, ...] = ()
 
     def solve(self) -> Solution:
-        coefficients, edf = np.zeros(len(self._precision)), np.zeros(1)
-        converged = False
-        for iteration in range(_MAX_ITERATIONS):
-            parameters = self._compute_parameters(coefficients)
-            row_info = likelihood.compute_information(parameters) * self._weights
-            information = self._assemble_information(row_info) + np.diag(self._precision)
-            mean_inv, inverse = self._invert_information(information)
-            z = likelihood.build_distribution(parameters).z(self._y)
-            scores = likelihood.compute_scores(parameters, z) * self._weights
-            # REML correction: fitting the mean reduces each squared residual by its leverage,
-            # which would bias the sd downwards where the mean is flexible.
-            mean = self._blocks[0]
-            leverage = row_info[0, 0] * compute_row_products(mean, mean_inv, mean)
-            scores[1] += leverage
-            gradient = np.concatenate([s @ b for s, b in zip(scores, self._blocks, strict=True)])
-            gradient -= self._precision * coefficients
-            step = inverse @ gradient
-            coefficients = self._search_line(coefficients, step, leverage)
-            previous_edf, edf = edf, self._compute_edf(inverse)
-            if gradient @ step < _TOLERANCE and np.abs(edf - previous_edf).sum() < _TOLERANCE * 3:
-                converged = True
-                break
-            if iteration:
-                self._update_smoothing(coefficients, edf)
+        start = np.zeros(len(self._precision))
+        coefficients, converged = run_newton(self._compute_step, start, _MAX_ITERATIONS)
+        parameters, row_info, inverse, scores, leverage = self._last_expansion
         sd, span = self._blocks[1], self._slices[1]
         sd_inverse = inverse[span, span].copy()
         if self._orthogonal:
@@ -97,6 +84,30 @@ class Solver:
         variance = compute_row_products(sd, inverse[span, span], sd).clip(max=0.25)
         coefficients[span] += sd_inverse @ ((row_info[1, 1] * variance) @ sd)
         return Solution(coefficients, inverse, self._precision, scores, parameters, converged)
+
+    def _compute_step(self, coefficients: Array) -> NewtonStep[Array]:
+        self._step_count += 1
+        if self._step_count > 2:
+            self._update_smoothing(coefficients, self._edf)
+        parameters = self._compute_parameters(coefficients)
+        row_info = likelihood.compute_information(parameters) * self._weights
+        information = self._assemble_information(row_info) + np.diag(self._precision)
+        mean_inv, inverse = self._invert_information(information)
+        z = likelihood.build_distribution(parameters).z(self._y)
+        scores = likelihood.compute_scores(parameters, z) * self._weights
+        # REML correction: fitting the mean reduces each squared residual by its leverage,
+        # which would bias the sd downwards where the mean is flexible.
+        mean = self._blocks[0]
+        leverage = row_info[0, 0] * compute_row_products(mean, mean_inv, mean)
+        scores[1] += leverage
+        self._last_expansion = parameters, row_info, inverse, scores, leverage
+        gradient = np.concatenate([s @ b for s, b in zip(scores, self._blocks, strict=True)])
+        gradient -= self._precision * coefficients
+        step = inverse @ gradient
+        previous_edf, self._edf = self._edf, self._compute_edf(inverse)
+        edf_change = np.abs(self._edf - previous_edf).sum()
+        is_final = gradient @ step < _TOLERANCE and edf_change < 3 * _TOLERANCE
+        return NewtonStep(lambda _: self._search_line(coefficients, step, leverage), is_final)
 
     def _compute_parameters(self, coefficients: Array) -> Array:
         pairs = zip(self._blocks, self._slices, strict=True)
@@ -122,7 +133,11 @@ class Solver:
         return mean_inv, np.linalg.inv(information)
 
     def _search_line(self, coefficients: Array, step: Array, leverage: Array) -> Array:
-        """Apply `step` to `coefficients`, halving its size while the objective increases."""
+        """Apply `step` to `coefficients`, halving its size while the objective increases.
+
+        The expected information can be far below the observed, so the first size that improves
+        on `coefficients` may still overshoot.
+        """
 
         def compute_objective(step_size: float) -> float:
             candidate = coefficients + step_size * step
