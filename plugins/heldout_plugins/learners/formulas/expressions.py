@@ -55,7 +55,7 @@ _UFUNCS = (
 _FUNCTIONS: dict[str, tuple[Any, int]] = {
     "I": (lambda x: x, 1),
     "C": (CategoricalTerm, 1),
-    "np.where": (lambda condition, x, y: np.where(condition, x, y), 3),
+    "np.where": (lambda condition, x, y: _mark_undefined(np.where(condition, x, y), condition), 3),
     "np.clip": (lambda x, a_min, a_max: np.clip(_to_float(x), a_min, a_max), 3),
     "np.round": (lambda x, decimals=0: np.round(_to_float(x), decimals), 1),
     "np.isin": (lambda x, values: pd.Series(x).isin(values).to_numpy(), 1),
@@ -116,7 +116,7 @@ class ExpressionCompiler:
 
     def compile_node(self, node: ast.expr) -> Evaluator:
         """Return the evaluator of `node`. Raises `SettingsError` for unsupported syntax."""
-        if (identifier := _get_column_identifier(node)) is not None:
+        if (identifier := get_column_identifier(node)) is not None:
             return self.compile_column(identifier)
         match node:
             case ast.Constant(str() | int() | float() | None as value):
@@ -134,12 +134,28 @@ class ExpressionCompiler:
                 return self._compile_call(node)
         raise make_expression_error(node, _FUNCTION_NAMES)
 
-    def _compile_operation(self, function: Any, operands: list[ast.expr]) -> Evaluator:
+    def _compile_operation(
+        self, function: Any, operands: list[ast.expr], *, handles_nan: bool = False
+    ) -> Evaluator:
         evaluators = [self.compile_node(operand) for operand in operands]
-        return lambda scope: function(*(_require_vector(item(scope)) for item in evaluators))
+
+        def evaluate(scope: Scope) -> Any:
+            values = [_require_vector(item(scope)) for item in evaluators]
+            result = function(*values)
+            # A truth value or an index cannot be NaN, and would hide an undefined operand.
+            if not handles_nan and np.asarray(result).dtype.kind in "bi":
+                return _mark_undefined(result, *values)
+            return result
+
+        return evaluate
 
     def _compile_ufunc(self, ufunc: Any, operands: list[ast.expr]) -> Evaluator:
-        return self._compile_operation(lambda *values: ufunc(*map(_to_float, values)), operands)
+        handles_nan = ufunc in (np.logical_and, np.logical_or, np.isnan, np.isfinite)
+        if ufunc in (np.logical_and, np.logical_or):
+            ufunc = functools.partial(_combine_conditions, ufunc)
+        return self._compile_operation(
+            lambda *values: ufunc(*map(_to_float, values)), operands, handles_nan=handles_nan
+        )
 
     def _compile_call(self, node: ast.Call) -> Evaluator:
         name = ast.unparse(node.func)
@@ -148,7 +164,7 @@ class ExpressionCompiler:
         if name in _FUNCTIONS:
             function, data_count = _FUNCTIONS[name]
             _check_arguments(function, node)
-            if name == "C" and node.args and (column := _get_column_identifier(node.args[0])):
+            if name == "C" and node.args and (column := get_column_identifier(node.args[0])):
                 self.declared_factors.add(self.aliases.get(column, column))
             return self._compile_with_options(function, node.args[:data_count], node, data_count)
         if name in _BARE_UFUNCS or name.startswith("np."):
@@ -169,7 +185,9 @@ class ExpressionCompiler:
     ) -> Evaluator:
         arguments, keywords = _read_options(node, first_option)
         return self._compile_operation(
-            lambda *values: function(*values, *arguments, **keywords), operands
+            lambda *values: function(*values, *arguments, **keywords),
+            operands,
+            handles_nan=ast.unparse(node.func) in ("C", "np.where"),
         )
 
     def _compile_transform(self, name: str, node: ast.Call) -> Evaluator:
@@ -193,7 +211,7 @@ class ExpressionCompiler:
         return evaluate
 
 
-def _get_column_identifier(node: ast.expr) -> str | None:
+def get_column_identifier(node: ast.expr) -> str | None:
     match node:
         case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
             return name
@@ -248,6 +266,25 @@ def _compare_values(comparison: Any, left: Any, right: Any) -> Any:
             "text can only be tested for equality with a level. Write x == 'a', or "
             "np.isin(x, ['a', 'b'])."
         ) from error
+
+
+def _combine_conditions(ufunc: Any, left: Array, right: Array) -> Any:
+    """Apply "and" or "or" as R does: the result is NaN only if a NaN operand could change it."""
+    result, alternative = (
+        ufunc(np.nan_to_num(left, nan=fill), np.nan_to_num(right, nan=fill)) for fill in (0, 1)
+    )
+    return _mark_undefined(result, np.where(result == alternative, 0, np.nan))
+
+
+def _mark_undefined(result: Any, *operands: Any) -> Any:
+    """Return `result`, with NaN in the rows in which any of `operands` is NaN."""
+    is_undefined = np.any(np.broadcast_arrays(*(pd.isna(value) for value in operands)), axis=0)
+    if not is_undefined.any():
+        return result
+    values = np.asarray(result)
+    return np.where(
+        is_undefined, np.nan, values.astype(object) if values.dtype.kind == "U" else values
+    )
 
 
 def _call_method(method: str, values: Any, /, *arguments: Any, **keywords: Any) -> Any:

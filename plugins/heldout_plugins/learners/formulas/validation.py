@@ -4,6 +4,7 @@ They apply once, to all the training rows: a fold may lack a level, and a saved 
 """
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ lazy from formulaic.parser.types import ASTNode, Token
 
 import heldout
 from heldout import Features
+from heldout_plugins.learners.formulas.expressions import get_column_identifier
 from heldout_plugins.learners.formulas.factors import CategoricalTerm, is_text_factor
 from heldout_plugins.learners.formulas.inspection import Inspector, rewrite_powers
 from heldout_plugins.learners.formulas.parsing import (
@@ -43,6 +45,7 @@ def _find_problems(inspector: Inspector) -> Iterator[str]:
             yield from _check_precedence(node)
             yield from _check_labels(node, inspector)
         yield from _check_variation(term, inspector)
+        yield from _check_conditions(term, inspector)
 
 
 def _check_operators(node: Any, inspector: Inspector) -> Iterator[str]:
@@ -174,15 +177,50 @@ def _describe_absent_label(label: Any, operand: ast.expr, levels: list[Any]) -> 
 
 
 def _check_variation(term: ast.expr, inspector: Inspector) -> Iterator[str]:
-    """A constant column is a property of the data, which the fit's notes report."""
-    value = inspector.evaluate_node(term)
-    value = value.values if isinstance(value, CategoricalTerm) else value
-    if value is None or isinstance(value, dict) or np.ndim(value) > 1:
-        return
-    distinct = pd.unique(pd.Series(value))
-    is_constant = len(distinct) == 1 and not pd.isna(distinct[0])
-    if is_constant and (inspector.read_columns(term).nunique() > 1).all():
+    if (value := _find_constant_value(term, inspector)) is not None:
         yield (
-            f"the term {ast.unparse(term)} is {distinct[0]} in every training row, so it has no "
+            f"the term {ast.unparse(term)} is {value} in every training row, so it has no "
             "effect to estimate. Correct or remove it."
         )
+
+
+def _check_conditions(term: ast.expr, inspector: Inspector) -> Iterator[str]:
+    """Find a constant condition within `term`.
+
+    An inequality is valid if the rest of the term reads a column of it: it may end a range, as in
+    (a >= 18) & (a < 40), or guard a function for new rows.
+    """
+    for node in ast.walk(term):
+        match node:
+            case ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]) if _count_names(
+                node
+            ) & (_count_names(term) - _count_names(node)):
+                continue
+            case ast.Compare() | ast.Call(ast.Attribute(attr="isin")):
+                if (value := _find_constant_value(node, inspector)) is not None:
+                    yield (
+                        f"in the term {ast.unparse(term)}, the condition {ast.unparse(node)} is "
+                        f"{value} in every training row. Correct or remove it."
+                    )
+
+
+def _count_names(node: ast.expr) -> Counter[str | None]:
+    """Count the uses of each column in `node`."""
+    nodes = [item for item in ast.walk(node) if isinstance(item, ast.expr)]
+    callees = [item.func for item in nodes if isinstance(item, ast.Call)]
+    counts = Counter(get_column_identifier(item) for item in nodes if item not in callees)
+    del counts[None], counts["np"]
+    return counts
+
+
+def _find_constant_value(node: ast.expr, inspector: Inspector) -> Any:
+    """Return the only value of `node`, or None. The fit's notes report a constant column."""
+    value = inspector.evaluate_node(node)
+    value = value.values if isinstance(value, CategoricalTerm) else value
+    if value is None or isinstance(value, dict) or np.ndim(value) > 1:
+        return None
+    distinct = pd.unique(pd.Series(value))
+    is_constant = len(distinct) == 1 and not pd.isna(distinct[0])
+    return (
+        distinct[0] if is_constant and (inspector.read_columns(node).nunique() > 1).all() else None
+    )

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 import heldout
@@ -36,6 +37,10 @@ SAMPLE = make_sample(DATA, predictors=PREDICTORS, imputer="median")
         ("C(site, Treatment('B'))", "level 'B'"),
         ("I(grade == '2')", "grade holds numbers"),
         ("I(age > 500)", "False in every training row"),
+        ("I((grade == 7) | exposed)", "condition grade == 7 is False in every training row"),
+        ("I((grade == 7) | (grade == 1))", "condition grade == 7"),
+        ("I(np.isin(grade, [7, 8]) | exposed)", "condition np.isin(grade, [7, 8])"),
+        ("np.where(log(age) > 500, 0, log(1 + grade))", "condition log(age) > 500"),
         ("C(age > 500)", "in every training row"),
         ("C(grade) + grade:age", "I(1 * grade)"),
         ("factor(grade)", "C(x)"),
@@ -72,10 +77,40 @@ def test_mistake_is_refused_with_its_cause(formula, message):
         *("exposed / age", "(age + site) * (age + grade)", "(age + site)^2", "age + I(age^2)"),
         *("I((age > 50) & exposed)", "I(((age > 50) & exposed) == 0)", "age + log(constant)"),
         *("C(site) + site:age", "C(grade) + I(1 * grade):age", "np.where(age > 500, 500, age)"),
+        "I((age > 0) & (age < 50))",
     ],
 )
 def test_valid_formula_is_accepted(formula):
     assert "age" in Logistic(formula).uses(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("I(log(x) > 0)", "I(~(log(x) > 0))", "I((log(x) > 0) | (x > 2))", "I(log(x).gt(0))"),
+        *("np.where(log(x) > 0, 1, 2)", "C(np.digitize(log(x), [0]))", "C(log(x) > 0)"),
+        "np.where(log(x) > 0, 'a', 'b')",
+    ],
+)
+def test_condition_on_an_undefined_value_is_an_error(term):
+    data = simulate_cohort().assign(x=lambda d: d.index % 4 + 0.5)
+    valid = make_sample(data, predictors=["x"])
+    invalid = make_sample(data.assign(x=data.x.mask(data.index < 3, -1)), predictors=["x"])
+    learner = Logistic(term)
+    with pytest.raises(heldout.DataError, match="in 3 rows"):
+        learner.fit(invalid, 0)
+    with pytest.raises(heldout.DataError, match="in 3 rows"):
+        learner.fit(valid, 0).predict(invalid.x)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I((x > 0) & (log(x) > 0))", "I(~((x < 0) | (log(x) < 0)))", "np.where(x > 0, log(x) > 0, 0)"],
+)
+def test_guarded_undefined_value_is_valid(term):
+    sample = make_sample(simulate_cohort().assign(x=lambda d: d.index % 4 - 0.5), predictors=["x"])
+    actual, expected = (Logistic(t).fit(sample, 0).predict(sample.x) for t in (term, "I(x > 1)"))
+    np.testing.assert_allclose(actual, expected)
 
 
 def test_condition_that_one_fold_lacks_does_not_abort_the_study():
