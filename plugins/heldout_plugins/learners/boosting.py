@@ -21,6 +21,7 @@ from heldout_plugins.learners.hazards import (
 )
 from heldout_plugins.learners.outcome_scaling import scale_outcome
 from heldout_plugins.learners.risk_sets import Likelihood, RiskSets
+from heldout_plugins.learners.trees.ensemble import MIN_SHAREABLE_LEAF
 
 type _Matrix = xgboost.DMatrix
 
@@ -34,6 +35,15 @@ class _BoostedModel(heldout.Model):
     trees: BoostedTrees
     origin: Array
     outcome: Scaling | None  # None for a binary outcome
+    has_small_leaves: bool = False
+
+    @property
+    def holds_rows(self) -> str | bool:
+        """The value of a small leaf reveals the continuous outcomes of its rows."""
+        return self.has_small_leaves and (
+            f"Its trees have leaves of fewer than {MIN_SHAREABLE_LEAF} rows, which a larger value "
+            "of the learner's option min_child_weight prevents."
+        )
 
     def predict(self, x: Features) -> Array:
         score = self.trees.predict_scores(x, self.origin)
@@ -117,15 +127,29 @@ class Boosting(heldout.Learner):
         if sample.kind == "multiclass":
             return self._fit_classes(sample, design, origin, seed)
         outcome, y = scale_outcome(sample)
+        thread_count = _count_threads(design.size)
+        matrix = xgboost.DMatrix(design, y, weight=sample.case_weights, nthread=thread_count)
         booster = self._train(
-            xgboost.DMatrix(
-                design, y, weight=sample.case_weights, nthread=_count_threads(design.size)
-            ),
+            matrix,
             seed,
             objective="binary:logistic" if outcome is None else "reg:squarederror",
             base_score=float(np.average(y, weights=sample.case_weights)),
         )
-        return _BoostedModel(BoostedTrees(booster, _find_maximum(design)), origin, outcome)
+        is_small = outcome is not None and self._has_small_leaves(booster, matrix, sample)
+        return _BoostedModel(
+            BoostedTrees(booster, _find_maximum(design)), origin, outcome, is_small
+        )
+
+    def _has_small_leaves(self, booster: Booster, matrix: _Matrix, sample: Sample) -> bool:
+        """Return whether a leaf of a squared-error fit may have too few distinct rows to share."""
+        # Such a leaf's second derivatives are the case weights of its rows.
+        max_weight = np.sort(sample.case_weights)[1 - MIN_SHAREABLE_LEAF :].sum()
+        if self.min_child_weight > max_weight and len(sample) >= MIN_SHAREABLE_LEAF:
+            return False
+        if sample.counts.max() > 1:  # a refit is never saved, so its leaves are not counted
+            return True
+        leaves = (tree.predict(matrix, pred_leaf=True) for tree in booster)
+        return any(np.unique_counts(item).counts.min() < MIN_SHAREABLE_LEAF for item in leaves)
 
     def _fit_classes(
         self, sample: Sample, design: Array, origin: Array, seed: int

@@ -47,3 +47,19 @@ def test_value_beyond_the_training_range_is_not_predicted_as_missing(roles, tmp_
     actual = heldout.load_fit(tmp_path / "fit").predict(new).mean
     np.testing.assert_array_equal(actual[:6], actual[[0, 0, 0, 3, 3, 3]])
     assert np.abs(actual[6] - actual[3]).max() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "weights", "expected"),
+    [
+        ("sbp", {}, None, False),
+        ("sbp", {"min_child_weight": 1}, None, True),
+        ("sbp", {"min_child_weight": 1, "depth": 1, "rounds": 1, "colsample": 1}, None, False),
+        ("sbp", {}, "skewed", True),
+        ("y", {"min_child_weight": 0}, None, False),
+    ],
+)
+def test_small_leaves_of_a_continuous_outcome_hold_rows(outcome, options, weights, expected):
+    data = simulate_cohort().assign(skewed=lambda d: 1 + 100 * (d.index % 20 == 0))
+    learner = Boosting(**{"rounds": 10, "depth": 6} | options)
+    assert bool(learner.fit(make_sample(data, outcome, weights=weights), 0).holds_rows) == expected
