@@ -171,7 +171,9 @@ METRICS = {
 }
 # The measures that a finding of drift quotes.
 DRIFTS = {
-    "observed minus predicted": lambda rows: compute_mean(rows, rows["y"] - rows["p"]),
+    "observed minus predicted": lambda rows: (
+        compute_event_rate(rows) - compute_mean_prediction(rows)
+    ),
     "calibration slope": compute_slope,
     "mean z": lambda rows: compute_mean(rows, rows["z"]),
     "variance of z": compute_z_variance,

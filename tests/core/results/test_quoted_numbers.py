@@ -470,8 +470,12 @@ def check_interval(scope, metric, horizon, estimate, lower, upper, ideal):
     assert not float(lower) <= float(ideal) <= float(upper)
 
 
-@register_sentence(r"(?:Risks|Predictions) are too {direction} {region} \({measure} {value}\)")
-def check_drift(scope, direction, region, measure, value):
+@register_sentence(
+    r"(?:Risks|Predictions) are (?:too )?{direction} {region} \({measure} {value}\)",
+    r"Too many outcomes fall at {direction} centiles {region} \(mean outcome {observed} and mean "
+    r"prediction {predicted}, but {measure} {value}\)",
+)
+def check_drift(scope, direction, region, measure, value, observed=None, predicted=None):
     rows = scope.rows
     for condition in region.removeprefix("where ").split(" and ") if region != "overall" else []:
         name, _, level = condition.partition(" is ")
@@ -486,9 +490,13 @@ def check_drift(scope, direction, region, measure, value):
                 rows = rows[rows[name].astype(str) == level]
     assert_rounding(value, recompute.DRIFTS[measure](rows), digits=2)
     ideal = measure in ("calibration slope", "variance of z")
-    assert np.sign(float(value) - ideal) == (
-        1 if direction in ("low", "moderate", "narrow") else -1
-    )
+    sign = 1 if direction in ("low", "moderate", "narrow") else -1
+    if observed:  # predictions that are too low put the outcomes at high centiles
+        sign = -sign
+        assert_rounding(observed, recompute.compute_mean(rows, rows["y"]), digits=4)
+        assert_rounding(predicted, recompute.compute_mean_prediction(rows), digits=4)
+    assert np.sign(float(value) - ideal) == sign
+    assert direction != "reversed" or float(value) < 0
 
 
 @register_sentence(
@@ -527,7 +535,7 @@ def check_centile_tail(scope, direction, side, level, observed, expected):
 @register_sentence(
     "With only {count} {noun}, this validation is imprecise: their rate is known to within a "
     r"factor of {factor}\. That is too few to rule out miscalibration\. About {required} test rows "
-    "would give the 100 [a-z-]+ that are usually required; cross-validation tests every row"
+    "would give the 100 [a-z-]+ that are usually required"
 )
 def check_imprecision(scope, count, noun, factor, required):
     rows = scope.rows
