@@ -90,9 +90,9 @@ def compute_tied_p_values(kind, n, seed):
 
 
 def simulate_tied_null_model(kind, n, seed):
-    """Return whether each covariate's last tests reject a correct model at the 5% level."""
+    """Return whether each covariate's tests reject a correct model at the 5% level."""
     p_values = compute_tied_p_values(kind, n, seed)
-    # A covariate's levels vary between data sets, so its results are keyed by its name alone.
+    # A covariate's levels vary between data sets, so only its last level is kept.
     by_covariate = {" ".join(name.split()[:2]): p for name, p in p_values.items()}
     return {name: np.nan if np.isnan(p) else p < 0.05 for name, p in by_covariate.items()}
 
@@ -140,8 +140,7 @@ CELLS = {
         for kind in ("continuous", "binary")
     },
     **{
-        f"tied-{kind}-{n}": (partial(simulate_tied_null_model, kind, n), 1000, (0, 0.08))
-        for n in (200, 2000)
+        f"tied-{kind}": (partial(simulate_tied_null_model, kind, 1000), 1000, (0, 0.075))
         for kind in ("continuous", "weighted", "count", "binary", "survival")
     },
     "planted": (simulate_misspecification, 200, (0.9, 1)),

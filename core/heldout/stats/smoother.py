@@ -10,10 +10,10 @@ from heldout.arrays import Array
 from heldout.stats.linalg import compute_row_products, compute_weighted_gram
 from heldout.stats.multiplicity import combine_simes
 from heldout.stats.rows import Rows
-from heldout.stats.significance import TestResult, run_score_test, run_wald_test
+from heldout.stats.significance import TestResult, orthonormal, run_score_test, run_wald_test
 from heldout.stats.splines import build_curvature_penalty, build_natural_spline
 
-_KNOTS = np.linspace(0, 1, 5)
+_KNOT_RANKS = np.linspace(0, 1, 5)
 _GRID_SIZE = 41
 _PENALTIES = np.logspace(-3, 4, 29)[:, None]
 # Tests of a line, of one bend and of all terms are combined by Simes's rule.
@@ -39,8 +39,8 @@ class Smoother:
     Attributes:
         grid: Values of the covariate, from its minimum to its maximum.
         cumulative: The proportion of the weight at or below each value of `grid`.
-        terms: Shape (rows, 5): a constant, a line, then curves of increasing roughness. They are
-            orthonormal under the rows' normalized weights.
+        terms: Shape (rows, 3 to 5): a constant, a line, then curves of increasing roughness. They
+            are orthonormal under the rows' normalized weights. Heavy ties leave fewer curves.
         grid_terms: The same terms at the grid.
         roughness: The penalty on each term.
     """
@@ -57,9 +57,11 @@ class Smoother:
         proportions = np.bincount(inverse, weights) / weights.sum()
         rank = np.cumsum(proportions) - proportions / 2
         rank = (rank - rank[0]) / (rank[-1] - rank[0])
-        basis, penalty = build_natural_spline(rank, _KNOTS), build_curvature_penalty(_KNOTS)
+        # Ties leave gaps in the ranks, and knots within a gap would make the basis singular.
+        knots = np.unique([rank[np.abs(rank - target).argmin()] for target in _KNOT_RANKS])
+        basis, penalty = build_natural_spline(rank, knots), build_curvature_penalty(knots)
         curves = np.linalg.eigh(penalty)[1][:, 2:]
-        rotation = np.column_stack([np.ones(len(_KNOTS)), _KNOTS, curves])
+        rotation = np.column_stack([np.ones(len(knots)), knots, curves])
         triangle = np.linalg.qr(basis @ rotation * np.sqrt(proportions)[:, None], "r")
         rotation = rotation @ np.linalg.inv(triangle)
         roughness = np.diag(rotation.T @ penalty @ rotation).clip(0)
@@ -75,19 +77,8 @@ class Smoother:
 
     def smooth_values(self, rows: Rows, values: Array) -> DriftCurve:
         """Smooth one value a row, with F tests."""
-        weights = rows.weights.matrix[0]
-        centred = values - rows.weights.mean(values)
-
-        def test_terms(k: int) -> float:
-            terms = self.terms[:, 1 : k + 1]
-            if not rows.independent:
-                return run_wald_test(rows, terms * (weights * centred)[:, None])
-            explained, df = float(np.sum((centred @ terms) ** 2)) / len(rows), len(rows) - k - 1
-            residual = max(float(centred @ centred) - explained, 1e-300)
-            return float(scipy.special.fdtrc(k, df, explained / k / (residual / df)))
-
-        p_value = combine_simes(np.array([test_terms(k) for k in _TERM_COUNTS]))
-        return DriftCurve(*self._fit_penalized(rows, values), p_value)
+        p_values = [_run_f_test(rows, terms, values) for terms in _list_tested_terms(self.terms)]
+        return DriftCurve(*self._fit_penalized(rows, values), combine_simes(np.array(p_values)))
 
     def smooth_risk_errors(self, rows: Rows, p: Array) -> DriftCurve:
         """Smooth y - p, with score tests. `p` is the prediction after intercept recalibration."""
@@ -129,8 +120,38 @@ class Smoother:
         return to_grid @ coefficients, _compute_se(to_grid, covariance)
 
 
+def _list_tested_terms(terms: Array) -> list[Array]:
+    """Return the nested sets of terms, without the constant, that Simes's rule combines."""
+    return [terms[:, 1 : k + 1] for k in sorted({min(k, terms.shape[1] - 1) for k in _TERM_COUNTS})]
+
+
+def _run_f_test(rows: Rows, terms: Array, values: Array) -> float:
+    """Test the regression of `values` on the centred `terms`, and return the largest p-value.
+
+    If few rows determine a term, heavy-tailed values such as squared z-scores give the statistic a
+    heavier tail than F. So it is also referred to the degrees of freedom that match its variance.
+    With weights or clusters, a design-based Wald test is made too.
+    """
+    weights = rows.weights.matrix[0] * len(rows) / rows.weights.total[0]
+    centred = values - rows.weights.mean(values)
+    directions = orthonormal(terms, weights**2) * weights[:, None]
+    k, squares = directions.shape[1], centred**2
+    df, variance = len(rows) - k - 1, float(rows.weights.mean(squares)[0])
+    if k == 0 or not variance > 0:
+        return np.nan
+    explained = float(np.sum((centred @ directions) ** 2))
+    statistic = explained / k / (max(len(rows) * variance - explained, 1e-12 * variance) / df)
+    leverage = compute_row_products(directions, np.eye(k), directions)
+    excess_kurtosis = float(rows.weights.mean((squares / variance) ** 2)[0]) - 3
+    inflation = max(1 + excess_kurtosis * (leverage @ leverage - k**2 / len(rows)) / (2 * k), 1.0)
+    tails = [scipy.special.fdtrc(k / scale, df / scale, statistic) for scale in (1, inflation)]
+    if not rows.independent:
+        tails.append(run_wald_test(rows, directions * centred[:, None]))
+    return float(np.max(tails))
+
+
 def _test_log_odds_terms(rows: Rows, terms: Array, p: Array, nuisance: Array) -> float:
-    p_values = [run_score_test(rows, terms[:, 1 : k + 1], p, nuisance) for k in _TERM_COUNTS]
+    p_values = [run_score_test(rows, tested, p, nuisance) for tested in _list_tested_terms(terms)]
     return combine_simes(np.array(p_values))
 
 
