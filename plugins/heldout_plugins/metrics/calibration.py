@@ -103,7 +103,7 @@ class JointIntercept(_LinearCalibration):
 
 @attrs.frozen
 class CalibrationSlope(_LinearCalibration):
-    """The slope of a logistic fit on the predicted log odds. Below 1, they are too extreme."""
+    """The logistic slope on the predicted log odds: too extreme below 1, and reversed below 0."""
 
     name = "calibration_slope"
     title = "Calibration slope"

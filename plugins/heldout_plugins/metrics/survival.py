@@ -91,7 +91,7 @@ class MeanPrediction(_UnadjustedMetric, probability.MeanPrediction):
 
 @attrs.frozen
 class ObservedOverExpected(probability.ObservedOverExpected):
-    """The Aalen-Johansen risk by the horizon over the mean predicted risk."""
+    """The censoring-weighted observed risk by the horizon over the mean predicted risk."""
 
     outcomes = _SURVIVAL
 
@@ -104,7 +104,7 @@ class ObservedOverExpected(probability.ObservedOverExpected):
 
 @attrs.frozen
 class CalibrationInTheLarge(calibration.CalibrationInTheLarge):
-    """The shift in log odds that makes the mean predicted risk the Aalen-Johansen risk."""
+    """The shift in log odds that makes the mean predicted risk the observed risk."""
 
     outcomes = _SURVIVAL
 
@@ -139,7 +139,7 @@ def _estimate_side(weights: Weights, rows: Scored, is_positive: bool) -> tuple[A
 
 
 class _SideMetric(heldout.Metric):
-    """A function of the positives' and negatives' own Aalen-Johansen risks."""
+    """A function of the positives' and negatives' own censoring-weighted risks."""
 
     outcomes = _SURVIVAL
 

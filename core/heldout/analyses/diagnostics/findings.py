@@ -27,7 +27,7 @@ def describe_drifts(
     claims, by_key = [], {_get_key(test): test for test in tests}
     for part in PARTS:
         pooled = getattr(overall, part)
-        text = _format_drift(wording[part], pooled.drift, "overall")
+        text = _format_drift(overall.get_wording(part) or wording[part], pooled.drift, "overall")
         claims.append(Claim(part, text, pooled.p, is_overall=True, table_p=pooled.p))
     table_p = adjust_holm(
         np.array([[test.result.location.p, test.result.scale.p] for test in tests])
@@ -180,7 +180,7 @@ def _explains(whole: TestResult, subset: TestResult) -> bool:
 
 
 def _format_drift(wording: DriftWording, drift: float, region: str) -> str:
-    direction = wording.positive if drift > 0 else wording.negative
+    direction = wording.describe_direction(drift)
     value = _format_distinct(wording.ideal + drift, wording.ideal, 2)
     return f"{direction} {region} ({wording.measure} {value})."
 
@@ -198,11 +198,12 @@ def _describe_region(test: ConditionalTest, part: str, wording: DriftWording) ->
     if test.n < MIN_GROUP_SIZE:
         return f"Predictions are miscalibrated in a group of {name} with too few rows to show."
     if test.level:
+        wording = test.result.get_wording(part) or wording
         return _format_drift(wording, drift, f"where {name} is {test.level}{group}")
     low, high, drift = test.regions.get(part, Region(np.nan, np.nan, np.nan))
     if np.isnan(drift):
         return f"The {wording.measure} changes along {name}{group.replace('and', 'where', 1)}."
-    span = f"from {low:,.10g} to {high:,.10g}"
+    span = f"{low:,.10g}" if low == high else f"from {low:,.10g} to {high:,.10g}"
     if np.isinf(low) or np.isinf(high):
         span = f"{high:,.10g} or less" if np.isinf(low) else f"{low:,.10g} or more"
     return _format_drift(wording, drift, f"where {name} is {span}{group}")
