@@ -94,3 +94,22 @@ def test_censored_net_benefit_se_matches_a_bootstrap():
     smooth = result.reports["p"].calibration_curve
     half_step = smooth.predicted.diff().iloc[1] / 2
     assert smooth.share[5] == pytest.approx(np.mean(abs(p - smooth.predicted[5]) < half_step))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_calibration_curve_of_separated_classes_has_uninformative_limits(weights):
+    data = pd.DataFrame({"p": np.linspace(0.1, 0.9, 40), "w": [1, 2] * 20})
+    result = evaluate(data.assign(y=data.p > 0.7), weights=weights)
+    curve = result.reports["p"].calibration_curve
+    assert len(curve) > 0
+    assert (curve.lower == 0).all()
+    assert (curve.upper == 1).all()
+
+
+def test_undefined_net_benefit_has_a_note():
+    # The two highest risks are censored before the horizon.
+    data = pd.DataFrame({"p": [0.2] * 8 + [0.6] * 2, "y": [1, 0] * 4 + [0, 0]})
+    result = evaluate(data.assign(t=[1, 3] * 4 + [1.5, 1.5]), time="t", horizon=2)
+    curve = result.decision_curve
+    assert curve.net_benefit.isna().tolist() == curve.threshold.between(0.21, 0.6).tolist()
+    assert curve.note.str.startswith("among the positives").equals(curve.net_benefit.isna())

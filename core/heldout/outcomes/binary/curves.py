@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from heldout.arrays import Array, Index
+from heldout.arrays import Array, Index, Mask
 from heldout.contracts.scored import Scored
-from heldout.stats.linalg import compute_row_products
+from heldout.stats.linalg import compute_row_products, compute_weighted_gram
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.recalibration import Recalibration
 from heldout.stats.survey import SurveyDesign
@@ -14,6 +14,8 @@ from heldout.stats.weights import Weights
 
 _DECISION_THRESHOLDS = np.arange(1, 100) / 100
 _DECISION_ODDS = _DECISION_THRESHOLDS / (1 - _DECISION_THRESHOLDS)
+_MAX_LOGIT_VARIANCE = 100
+_NO_DF_NOTE = "no interval: the design has no degrees of freedom"
 
 
 class RiskDistribution:
@@ -80,9 +82,9 @@ class RiskDistribution:
         if self._rows.follow_up is None:
             first = np.searchsorted(self._p, _DECISION_THRESHOLDS)
             benefits = true[first] - false[first] * _DECISION_ODDS
-            variances = self._estimate_benefit_variances(benefits)
+            variances, notes = self._estimate_benefit_variances(benefits), [""] * len(benefits)
         else:
-            benefits, variances = _estimate_censored_benefits(self._rows)
+            benefits, variances, notes = _estimate_censored_benefits(self._rows)
         df = self._rows.design.df
         se = np.sqrt(variances.clip(0)) if df >= 1 else np.nan
         margins = se * scipy.special.stdtrit(max(df, 1), 0.975)
@@ -95,6 +97,7 @@ class RiskDistribution:
                 "se": se,
                 "lower": benefits - margins,
                 "upper": benefits + margins,
+                "note": [note or ("" if df >= 1 else _NO_DF_NOTE) for note in notes],
             }
         )
 
@@ -134,6 +137,7 @@ def build_calibration_curve(rows: Scored) -> pd.DataFrame:
     terms = recalibration.build_terms("curve", logit - recalibration.centre).T
     variance = compute_row_products(terms, recalibration.estimate_covariance("curve", rows), terms)
     fitted, margin = logit + terms @ coefficients, 1.96 * np.sqrt(variance.clip(0))
+    margin[_find_undetermined(recalibration, coefficients, terms)] = np.inf
     observed, lower, upper = scipy.special.expit([fitted, fitted - margin, fitted + margin])
     half_step = max((high - low) / max(len(predicted) - 1, 1) / 2, 1e-9)
     edges = np.linspace(low - half_step, high + half_step, len(predicted) + 1)
@@ -170,11 +174,24 @@ def build_roc_over_folds(rows: Scored) -> pd.DataFrame:
     return pd.DataFrame(columns).drop_duplicates(list(columns)[1:], ignore_index=True)
 
 
-def _estimate_censored_benefits(rows: Scored) -> tuple[Array, Array]:
-    """Return net benefits and their variances, with censoring weights from the positives alone."""
+def _find_undetermined(recalibration: Recalibration, coefficients: Array, terms: Array) -> Mask:
+    """Return the rows of `terms` at which the curve separates the classes, and so diverges.
+
+    There the residuals and the information vanish, so a sandwich or a pseudo-inverse would give a
+    variance near 0.
+    """
+    problem = recalibration.build_problem("curve")
+    p = problem.predict_probabilities(coefficients[None])[0]
+    weights = recalibration.observed.matrix[0] * p * (1 - p)
+    eigenvalues, vectors = np.linalg.eigh(compute_weighted_gram(problem.terms.T, weights))
+    return np.asarray((terms @ vectors) ** 2 @ (1 / eigenvalues.clip(1e-12)) > _MAX_LOGIT_VARIANCE)
+
+
+def _estimate_censored_benefits(rows: Scored) -> tuple[Array, Array, list[str]]:
+    """Return net benefits, variances and notes, with censoring weights from the positives alone."""
     assert rows.follow_up is not None
     proportions = rows.follow_up.observed.matrix[0] / rows.follow_up.observed.total
-    estimates = np.zeros((2, len(_DECISION_THRESHOLDS)))
+    estimates, notes = np.zeros((2, len(_DECISION_THRESHOLDS))), [""] * len(_DECISION_THRESHOLDS)
     for index, threshold in enumerate(_DECISION_THRESHOLDS):
         if (is_positive := rows.prediction.mean >= threshold).any():
             positives, values = rows.follow_up.take(is_positive), np.zeros(len(rows))
@@ -183,7 +200,9 @@ def _estimate_censored_benefits(rows: Scored) -> tuple[Array, Array]:
             benefit = proportions @ values
             variance = rows.design.estimate_variance(proportions * (values - benefit))
             estimates[:, index] = benefit, variance
-    return estimates[0], estimates[1]
+            if reason := positives.undefined_reason:
+                notes[index] = f"among the positives, {reason}"
+    return estimates[0], estimates[1], notes
 
 
 def _estimate_cell_covariance(

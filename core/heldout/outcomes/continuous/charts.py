@@ -113,7 +113,7 @@ def _build_panel(
     ]
     # Each fold has its own model, so cross-fitted curves are smoothed too.
     if others or np.ptp(rows.fold[indices]) > 0:
-        design = x.take(indices).select(others).design()
+        design = _encode_all_levels(x.take(indices).select(others))
         curves = np.sort(_fit_spline(values[indices], curves, design), axis=1)
     if others:
         observed = _interpolate_outcomes(curves, rows.z[indices])
@@ -123,6 +123,16 @@ def _build_panel(
         | {"group": "", "adjusted_for": format_list(others, max_count=4), "n": len(members)}
         | columns
     )
+
+
+def _encode_all_levels(x: Features) -> Array:
+    """Return the design with the reference levels too, so that a ridge treats all levels alike."""
+    references = [
+        np.where(np.isnan(values), np.nan, values == 0)
+        for column, values in zip(x.columns, x.values.T, strict=True)
+        if column.levels is not None
+    ]
+    return np.column_stack([x.design(), *references])
 
 
 def _interpolate_outcomes(curves: Array, z: Array) -> Array:

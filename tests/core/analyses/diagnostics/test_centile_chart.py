@@ -45,3 +45,16 @@ def test_adjustment_is_stated_and_holds_other_predictors_at_their_means():
 def test_invalid_centiles_raise(centiles):
     with pytest.raises(heldout.SettingsError, match="must be percentages"):
         assess_model(["age"])[1].plot("centiles", centiles=centiles)
+
+
+def test_adjusted_centiles_do_not_depend_on_the_reference_level():
+    def compute_medians(levels):
+        training, test = (
+            simulate_growth(seed).assign(site=pd.Categorical([*"abcde"] * 80, levels, ordered=True))
+            for seed in (0, 1)
+        )
+        training["y"] += 4 * (training.site == "a")
+        fit = heldout.fit("linear", training, outcome="y", predictors=["age", "site"])
+        return heldout.assess(fit, test[:60]).centiles["centile_50"]
+
+    np.testing.assert_allclose(compute_medians([*"abcde"]), compute_medians([*"edcba"]))
