@@ -179,7 +179,7 @@ class Boosting(heldout.Learner):
             booster = self._train(matrix, seed, risk_sets, base_score=0.0)
             likelihood = _evaluate_likelihood(booster, matrix, risk_sets)
             boosters.append(BoostedTrees(booster, _find_maximum(design)))
-            baselines.append((risk_sets.times, risk_sets.compute_baseline_hazards(likelihood)))
+            baselines.append(risk_sets.compute_baseline(likelihood))
         baseline, horizon = (
             ProportionalHazards.from_baselines(baselines),
             sample.outcome.horizons[0],

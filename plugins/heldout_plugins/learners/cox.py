@@ -17,7 +17,7 @@ from heldout_plugins.learners.hazards import (
 from heldout_plugins.learners.linear_models import describe_absent_errors
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 from heldout_plugins.learners.regression import Regression, get_design_df
-from heldout_plugins.learners.risk_sets import Likelihood, RiskSets
+from heldout_plugins.learners.risk_sets import Baseline, Likelihood, RiskSets
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 50
@@ -82,7 +82,7 @@ class CoxModel(RegressionModel):
             first,
             coefficients=np.array(coefficients),
             covariances=np.array(totals) if matrices else None,
-            baseline=ProportionalHazards(first.baseline.times, np.mean(hazards, axis=0)),
+            baseline=attrs.evolve(first.baseline, hazards=np.mean(hazards, axis=0)),
             messages=merge_messages([model.messages for model in models]),
             penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
             imputation_count=len(models),
@@ -104,7 +104,7 @@ class CoxModel(RegressionModel):
         return heldout.Equation(
             names,
             slopes[:, is_slope],
-            _describe_risks(self.baseline, means, self.horizons),
+            _describe_risks(self.baseline.anonymize(self.horizons), means, self.horizons),
             se=None if se is None else se[:, is_slope],
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
@@ -143,7 +143,7 @@ def _describe_risks(
             lines.append(f"H0({horizon:g}) = {hazard:.8g}  # the baseline cumulative hazard")
             lines.append(f"risk({horizon:g}) = 1 - exp(-H0({horizon:g}) * hr)")
         return lines
-    lines.append("# The increments of the baseline cumulative hazards, at each event time:")
+    lines.append("# The increments of the baseline cumulative hazards, pooled as when saved:")
     for suffix, increments in zip(suffixes, baseline.hazards[:, : step_counts.max()], strict=True):
         lines.append(f"dH{suffix} = [{', '.join(f'{value:.6g}' for value in increments)}]")
     lines.append("dH = [hr1 * first + hr2 * second for first, second in zip(dH1, dH2)]")
@@ -191,7 +191,7 @@ class Cox(Regression):
 class _CauseFit(NamedTuple):
     coefficients: Array
     covariance: Array
-    baseline: tuple[Array, Array]
+    baseline: Baseline
     notes: list[str]
 
 
@@ -199,7 +199,7 @@ def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
     risk_sets = RiskSets(sample, cause)
     columns = np.asfortranarray(columns[risk_sets.order])
     coefficients, likelihood = _maximize_likelihood(risk_sets, columns)
-    baseline = risk_sets.times, risk_sets.compute_baseline_hazards(likelihood)
+    baseline = risk_sets.compute_baseline(likelihood)
     # At a finite maximum the next Newton step is zero; under a monotone likelihood it is not.
     step, inverse, rank = _compute_newton_step(risk_sets, columns, likelihood)
     if rank == len(coefficients) and np.abs(columns @ step).max() <= 1e-3:

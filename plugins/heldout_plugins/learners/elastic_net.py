@@ -189,7 +189,7 @@ def _fit_cox(sample: Sample, terms: Terms, design: Array, solve: _Solve) -> held
         slopes, risk_sets = fits[-1].coefficients[0], RiskSets(sample, cause)
         log_ratios = design @ slopes - centre @ slopes
         likelihood = risk_sets.evaluate_likelihood(log_ratios[risk_sets.order])
-        baselines.append((risk_sets.times, risk_sets.compute_baseline_hazards(likelihood)))
+        baselines.append(risk_sets.compute_baseline(likelihood))
     return CoxModel(
         terms,
         centre,

@@ -9,7 +9,8 @@ import numpy as np
 
 import heldout
 from heldout import Array, Sample
-from heldout_plugins.learners.risk_sets import compute_hazard_ratios
+from heldout_plugins.learners.baseline_pooling import pool_increments, pool_times
+from heldout_plugins.learners.risk_sets import Baseline, compute_hazard_ratios
 lazy from heldout_plugins.learners import product_limit
 
 # attrs evaluates annotations. An alias is not evaluated, so the import stays lazy.
@@ -37,19 +38,34 @@ class ProportionalHazards(heldout.IncidenceFunction):
     Attributes:
         times: The event times of any cause, in increasing order.
         hazards: The increments of the cumulative baseline hazards, shape (causes, times).
+        event_counts: The number of rows behind each increment. None if it was not recorded.
+        is_pooled: Whether it is the result of `anonymize`.
     """
 
     times: Array
     hazards: Array
+    event_counts: Array | None = None
+    is_pooled: bool = False
 
     @classmethod
-    def from_baselines(cls, baselines: Sequence[tuple[Array, Array]]) -> Self:
-        """Merge each cause's event times and baseline hazard increments."""
-        times = np.unique(np.concatenate([cause_times for cause_times, _ in baselines]))
-        hazards = np.zeros((len(baselines), len(times)))
-        for row, (cause_times, increments) in zip(hazards, baselines, strict=True):
-            row[np.searchsorted(times, cause_times)] = increments
-        return cls(times, hazards)
+    def from_baselines(cls, baselines: Sequence[Baseline]) -> Self:
+        """Merge the causes' baselines."""
+        times = np.unique(np.concatenate([baseline.times for baseline in baselines]))
+        hazards, event_counts = np.zeros((2, len(baselines), len(times)))
+        for cause, baseline in enumerate(baselines):
+            indices = np.searchsorted(times, baseline.times)
+            hazards[cause, indices] = baseline.increments
+            event_counts[cause, indices] = baseline.event_counts
+        return cls(times, hazards, event_counts)
+
+    def anonymize(self, horizons: Sequence[float]) -> Self:
+        if self.is_pooled:
+            return self
+        counts = 1.0 * (self.hazards > 0) if self.event_counts is None else self.event_counts
+        causes = zip(self.hazards, counts, strict=True)
+        hazards = np.array([pool_increments(self.times, *cause, horizons) for cause in causes])
+        times, is_kept = pool_times(self.times, counts.sum(axis=0), horizons), hazards.any(axis=0)
+        return type(self)(times[is_kept], hazards.compress(is_kept, axis=1), is_pooled=True)
 
     def compute_risks(self, inputs: Array, times: Array) -> Array:
         if self.hazards.shape != (inputs.shape[1], len(self.times)):  # the kernel does not check

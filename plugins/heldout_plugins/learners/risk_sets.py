@@ -25,6 +25,14 @@ class Likelihood(NamedTuple):
     expected: Array  # each row's weighted expected event count
 
 
+class Baseline(NamedTuple):
+    """One cause's cumulative baseline hazard, as steps."""
+
+    times: Array
+    increments: Array
+    event_counts: Array  # the number of distinct rows with the event at each time
+
+
 class RiskSets:
     """The risk sets of one cause. Every per-row argument and result is sorted by `order`.
 
@@ -68,9 +76,10 @@ class RiskSets:
         expected = risks * self._sum_while_at_risk(self._term_weights / denominators)
         return Likelihood(float(log_value), risks, denominators, expected)
 
-    def compute_baseline_hazards(self, likelihood: Likelihood) -> Array:
-        """Return the cumulative baseline hazard's increment at each of `times`."""
-        return self._sum_by_time(self._term_weights / likelihood.denominators)
+    def compute_baseline(self, likelihood: Likelihood) -> Baseline:
+        """Return the cumulative baseline hazard's step at each of `times`."""
+        increments = self._sum_by_time(self._term_weights / likelihood.denominators)
+        return Baseline(self.times, increments, np.bincount(self._event_groups).astype(np.float64))
 
     def compute_information(self, columns: Array, likelihood: Likelihood) -> Array:
         """Return the observed information of the coefficients of `columns`."""

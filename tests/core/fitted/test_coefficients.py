@@ -194,12 +194,21 @@ def test_separation_leaves_no_standard_errors():
         ("cox", "cause", SURVIVAL | {"event": 1}, "risk(0.8)", lambda p: p.cdf(0.8)),
     ],
 )
-def test_printed_equation_reproduces_predictions(learner, outcome, roles, name, select, formula):
+def test_printed_equation_reproduces_predictions(
+    learner, outcome, roles, name, select, formula, tmp_path
+):
     data = DATA.copy()
     data.loc[::7, "dose"], data.loc[::9, "site"] = np.nan, None
     fit = fit_model(learner, outcome, formula, data, imputer="median", **roles)
     rows = data[:10].assign(age=[np.nan, *NEW.age[:9]])
     expected = select(fit.predict(rows, uncertainty="conditional"))
+    if outcome == "cause":  # the equation has the pooled baseline hazards of the saved fit
+        fit.save(tmp_path / "fit.heldout")
+        original, expected = (
+            expected,
+            select(heldout.load_fit(tmp_path / "fit.heldout").predict(rows)),
+        )
+        np.testing.assert_allclose(expected, original, atol=2e-3)
     np.testing.assert_allclose(evaluate_rows(repr(fit), rows, name), expected, rtol=1e-5)
 
 

@@ -34,8 +34,12 @@ def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
     needs_xgboost = {name: "boosting" in str(case) for name, case in script.CASES.items()}
     for name in sorted(needs_xgboost, key=needs_xgboost.get):
         fit = script.fit_case(name)
-        fit.save(tmp_path / f"{name}.heldout", include_fingerprints=name in script.ROW_HOLDERS)
+        fit.save(path := tmp_path / f"{name}.heldout", name in script.ROW_HOLDERS)
         expected[name] = script.compute_predictions(fit, rows)
+        if "survival" in name and name not in script.ROW_HOLDERS:  # its baseline was pooled
+            pooled = script.compute_predictions(heldout.load_fit(path), rows)
+            np.testing.assert_allclose(pooled, expected[name], atol=0.01, err_msg=name)
+            expected[name] = pooled
     process = subprocess.run(
         [sys.executable, "-c", LOADER, tmp_path, *expected],
         cwd=ROOT,
