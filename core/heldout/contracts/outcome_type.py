@@ -42,6 +42,10 @@ class OutcomeType(OutcomeEncoding[Sample]):
         """Return the notes and settings that say how the outcomes of `cohort` are scored."""
         return [], {}
 
+    def describe_coding(self, cohort: Cohort) -> str:
+        """Return how the outcomes of `cohort` were interpreted, for a printed fit; or ""."""
+        return ""
+
     # Plugins and views
 
     def adapt_plugin[T: Plugin](self, kind: str, plugin: T, is_default: bool) -> T | None:

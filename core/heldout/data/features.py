@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from heldout.arrays import Array, Index, Mask
-from heldout.data.cells import UNTYPED_KEY, ColumnValues, describe_counts, read_labels, read_values
+from heldout.data.cells import (
+    UNTYPED_KEY,
+    VALUE_LABELS_KEY,
+    ColumnValues,
+    describe_counts,
+    is_ordered,
+    read_labels,
+    read_values,
+)
 from heldout.data.class_labels import read_numbers
 from heldout.errors import DataError, format_list
 from heldout.labels import YES_NO_VALUES, Label, find_boolean_synonym, get_code
@@ -27,11 +35,13 @@ class Column:
         levels: A factor's labels, of which the first is the reference. None if numeric. They are
             sorted, unless the column is an ordered categorical.
         is_indicator: Whether a numeric column held only 0 and 1, so that no and yes encode too.
+        is_ordered: Whether the data give the order of `levels`, by a dtype or by labelled codes.
     """
 
     name: str
     levels: tuple[Label, ...] | None = None
     is_indicator: bool = attrs.field(default=False, eq=False, repr=False)
+    is_ordered: bool = attrs.field(default=False, eq=False, repr=False)
 
     @property
     def terms(self) -> list[str]:
@@ -89,7 +99,8 @@ def read_column(series: pd.Series[Any], *, categorical: bool) -> tuple[Column, A
     cells = _read_factor(series) if is_factor else read_values(series)
     values = cells.values
     is_indicator = cells.levels is None and ((values == 0) | (values == 1) | np.isnan(values)).all()
-    return Column(str(series.name), cells.levels, bool(is_indicator)), values
+    has_order = is_ordered(series) or bool(series.attrs.get(VALUE_LABELS_KEY))
+    return Column(str(series.name), cells.levels, bool(is_indicator), has_order), values
 
 
 def _has_yes_or_no(series: pd.Series[Any]) -> bool:

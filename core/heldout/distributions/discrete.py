@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import scipy
 
-from heldout.arrays import Array, Index
+from heldout.arrays import Array, Index, Mask
 from heldout.distributions.predictive import (
     Concatenation,
     Distribution,
@@ -18,6 +18,7 @@ from heldout.distributions.predictive import (
     to_float_array,
 )
 from heldout.distributions.shash import Shash
+from heldout.errors import DataError, format_count, format_list
 
 _TAIL_PROBABILITY = 1e-9  # sums over the support omit this much at each end
 _MAX_EXACT_CRPS_WIDTH = 2000
@@ -242,6 +243,28 @@ class DiscreteTransformed(Discrete):
 def randomize_jitter[T: Predictive](prediction: T) -> T:
     """Give counts the z-scores of Dunn and Smyth (1996), which are normal under a true model."""
     return _replace_jitter(prediction, _draw_jitter)
+
+
+def find_impossible_counts(prediction: Predictive, y: Array) -> Mask:
+    """Return the rows whose outcome is negative or fractional, if `prediction` is of counts."""
+    return np.asarray((y < 0) | (y % 1 > 0)) if _is_discrete(prediction) else np.zeros(len(y), bool)
+
+
+def check_counts(prediction: Predictive, y: Array, name: str) -> None:
+    """Raise `DataError` if `prediction` is of counts, and the outcome `name` is not one."""
+    if len(invalid := y[find_impossible_counts(prediction, y)]):
+        values = format_list(f"{value:g}" for value in np.unique(invalid))
+        raise DataError(
+            f"The model predicts counts (0, 1, 2, ...), but {name!r} holds {values} in "
+            f"{format_count(len(invalid))}. Correct the values or, for a missing-value code, list "
+            "it in a file's `missing` or leave those cells empty."
+        )
+
+
+def _is_discrete(prediction: Predictive) -> bool:
+    if isinstance(prediction, Concatenation):
+        return all(map(_is_discrete, prediction.parts))
+    return isinstance(prediction, Discrete)
 
 
 def reset_jitter[T: Predictive](prediction: T) -> T:

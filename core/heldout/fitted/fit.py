@@ -210,6 +210,7 @@ class Fit(LearnerSource):
             + f" on {format_list(first.roles.predictors)}"
             + (", calibrated" if first.calibrations else ""),
             *(f"- {name}: {m.describe_rows()}" for name, m in self.fitted.items() if m.row_count),
+            *(f"- {name}: {m.coding}" for name, m in self.fitted.items() if m.coding),
             *(f"- {name}: {note}" for name, notes in self.notes.items() for note in notes),
             *(f"- {failure}" for failure in self.failures),
             *format_equations(self.fitted, abbreviate=True).values(),

@@ -10,6 +10,7 @@ import pandas as pd
 from heldout.adapters.fixed_rules import RuleModel
 from heldout.arrays import Index
 from heldout.contracts.learner import Learner, Model
+from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort, Schema, adapt_roles
 from heldout.data.features import Column, Features
@@ -46,6 +47,7 @@ class OutcomeModel:
         row_count: The number of training rows, or 0 if it was not recorded.
         excluded_counts: The number of the table's other rows, by the reason for their exclusion.
         disclosures: The parts of `model` that hold a person's values, or None if not recorded.
+        coding: How the training outcomes were interpreted, or "" if they need no interpretation.
     """
 
     learner: LabelledPlugin[Learner]
@@ -63,6 +65,7 @@ class OutcomeModel:
     row_count: int = 0
     excluded_counts: Mapping[str, int] = attrs.field(factory=dict)
     disclosures: tuple[str, ...] | None = None
+    coding: str = ""
 
     @classmethod
     def from_training(
@@ -78,6 +81,7 @@ class OutcomeModel:
             *(learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards),
             disclosures=list_disclosures(model, None if learner.plugin.is_fixed else sample),
             missing_codes=collect_missing_codes(cohort),
+            coding=get_outcome_type(sample.outcome).describe_coding(cohort),
             row_count=len(sample),
             excluded_counts={stage.stage: stage.rows for stage in stages if stage.rows},
         )

@@ -13,6 +13,7 @@ from heldout.contracts.outcome_type import get_outcome_type
 from heldout.data.cells import factorize_cells
 from heldout.data.features import Column, Features
 from heldout.data.table import get_column, has_column
+from heldout.distributions.discrete import find_impossible_counts
 from heldout.distributions.predictive import Distribution
 from heldout.errors import HeldoutError, SettingsError, describe_error
 from heldout.fitted.missing_codes import find_coded_cells
@@ -73,7 +74,11 @@ def build_prediction_table(
     table = pd.DataFrame(outcome.tabulate_prediction(prediction, quantiles))
     if outcome.has_centiles and has_column(frame, outcome.name):
         y = reader.encode_column(Column(outcome.name), is_required=False)[is_valid]
-        table["z"] = prediction.z(y)
+        is_impossible, indices = find_impossible_counts(prediction, y), np.flatnonzero(is_valid)
+        for row, value in zip(indices[is_impossible], y[is_impossible], strict=True):
+            text = f"{outcome.name} is {value:g}, which is not a count"
+            reader.add_note([row], outcome.name, text)
+        table["z"] = prediction.z(np.where(is_impossible, np.nan, y))
         table["centile"] = scipy.special.ndtr(table["z"])
     table = table.set_axis(np.flatnonzero(is_valid)).reindex(frame.index)
     support = np.where(is_valid, fitted.training_range.find_outside(x), 2)

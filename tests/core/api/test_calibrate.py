@@ -189,3 +189,26 @@ def test_weighted_calibration_matches_the_weighted_event_rate(fit_weights):
     if fit_weights:
         with pytest.raises(heldout.DataError, match=r"weights='w'.*weights=False"):
             heldout.calibrate(fit, renamed)
+
+
+@pytest.mark.parametrize("method", ["logistic", "isotonic"])
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {"outcome": "y"},
+        {"outcome": "y", "time": "t", "horizon": 200},
+        {"outcome": "site", "outcome_kind": "multiclass"},
+    ],
+)
+def test_notes_say_what_calibration_changed(roles, method):
+    train, rows = (simulate_cohort(seed=seed).assign(t=np.arange(1, 401)) for seed in (0, 1))
+    fit = heldout.fit("logistic", train, predictors="age", **roles)
+    calibrated = heldout.calibrate(fit, rows, method=method)
+    (note,) = calibrated.notes[roles["outcome"]]
+    if method == "isotonic":
+        assert note.startswith("calibration applied an isotonic map")
+    elif roles["outcome"] == "y":
+        slope, intercept = np.polyfit(*(logit(f.predict(rows).mean) for f in (fit, calibrated)), 1)
+        assert note.endswith(f"by {slope:.2f} (1 is no change), and added {intercept:+.2f}")
+    else:
+        assert note.startswith("calibration multiplied the log probabilities by")

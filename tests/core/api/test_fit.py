@@ -114,3 +114,30 @@ def test_explicit_codes_replace_those_of_the_fit(wildcard_fit, missing, tmp_path
     assert "these are values: age = 99 (3 rows)" in notes
     with pytest.raises(heldout.SettingsError, match="'age'"):
         wildcard_fit.replace_missing_codes({"pid": [99]})
+
+
+@pytest.mark.parametrize("learner", ["logistic", "cox"])
+def test_printed_fit_counts_each_status(learner):
+    data = simulate_cohort(200).assign(t=np.arange(1, 201), y=np.tile([0, 1, 0, 1, 9], 40))
+    fit = heldout.fit(learner, data, outcome="y", time="t", horizon=100, predictors="age")
+    expected = "by t = 100; event: 1 (80 rows); censored: 0 (80 rows); competing: 9 (40 rows)"
+    assert expected in str(fit)
+
+
+@pytest.mark.parametrize("value", [-9, 2.5])
+def test_impossible_count_is_not_scored(value):
+    rng = np.random.default_rng(0)
+    train, new = (simulate_cohort(100, seed).assign(y=rng.poisson(4.0, 100)) for seed in (0, 1))
+    new["y"] = new.y.astype(float).mask(new.index == 3, value)
+    fit = heldout.fit("poisson", train, outcome="y", predictors="age")
+    for run in (
+        lambda: heldout.assess(fit, new),
+        lambda: heldout.calibrate(fit, new),
+        lambda: run_study(train, test=new, learners=["poisson"]),
+        lambda: run_study(new, learners=[fit]),
+    ):
+        with pytest.raises(heldout.DataError, match=f"'y' holds {value} in 1 row.*`missing`"):
+            run()
+    table = fit.predict_table(new)
+    assert table.z.isna().tolist() == (new.index == 3).tolist()
+    assert table.note[3] == f"y is {value}, which is not a count"

@@ -100,3 +100,19 @@ def test_other_columns_do_not_accept_yes_no():
     for levels in (("no", "unknown", "yes"), labelled):
         with pytest.raises(heldout.DataError, match="not fitted on"):
             Column("x", levels).encode(pd.Series([0, 1]))
+
+
+def test_polynomial_contrasts_need_the_order_of_text():
+    def fit_formula(formula, data):
+        learner = {"name": "linear", "formula": formula}
+        return heldout.fit(learner, data, outcome="age", predictors="grade").coefficients.estimate
+
+    text = DATA.astype({"grade": str})
+    with pytest.raises(heldout.HeldoutError, match=r"levels=\[\.\.\.\]"):
+        fit_formula("C(grade, Poly)", text)
+    expected = smf.ols("age ~ C(grade, Poly)", DATA).fit().params
+    levels = DATA.grade.cat.categories.tolist()
+    np.testing.assert_allclose(fit_formula(f"C(grade, Poly, levels={levels})", text), expected)
+    np.testing.assert_allclose(
+        fit_formula("C(grade, Poly)", DATA.assign(grade=DATA.grade.cat.codes)), expected
+    )

@@ -29,6 +29,7 @@ def read_workbook(path: Path, file: File, required_column: str) -> CellGrid:
         }
     previews = {name: rows[:MAX_HEADER_ROW] for name, rows in sheets.items()}
     names = [name for name in sheets if find_named_row(previews[name], required_column) is not None]
+    names = _exclude_codebooks({name: previews[name] for name in names}, required_column)
     if file.sheet is not None:
         names = [name for name in sheets if name == file.sheet]
     elif not names:
@@ -45,6 +46,24 @@ def read_workbook(path: Path, file: File, required_column: str) -> CellGrid:
         rows[row][column] = UNCALCULATED
     cells = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=str).fillna("")
     return CellGrid(cells.iloc[header].tolist(), cells.iloc[header + 1 :], separator=None)
+
+
+def _exclude_codebooks(sheets: dict[str, list[list[str]]], required_column: str) -> list[str]:
+    """Return the sheets other than those with a column that lists most of another's header."""
+    headers = {
+        name: {*rows[find_named_row(rows, required_column) or 0][:MAX_HEADER_ROW]} - {""}
+        for name, rows in sheets.items()
+    }
+    return [
+        name
+        for name, rows in sheets.items()
+        if not any(
+            len(header.intersection(column)) > max(len(header) / 2, 1)
+            for column in zip(*rows, strict=False)
+            for other, header in headers.items()
+            if other != name
+        )
+    ] or list(sheets)
 
 
 def _read_sheet(sheet: python_calamine.CalamineSheet, decimal: str) -> list[list[str]]:

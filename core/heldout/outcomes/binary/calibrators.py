@@ -40,6 +40,12 @@ class LogisticCalibrator(Calibrator):
             for risk in outputs
         ]
 
+    def describe(self) -> str:
+        return (
+            f"multiplied the log odds by {self.slope:.2f} (1 is no change), and added "
+            f"{self.intercept:+.2f}"
+        )
+
     def apply(self, prediction: Distribution) -> Distribution:
         log_odds = Bernoulli(prediction.mean).logit
         return Bernoulli(scipy.special.expit(self.intercept + self.slope * log_odds))
@@ -54,7 +60,7 @@ class IsotonicCalibrator(Calibrator):
     risks: Array
 
     @classmethod
-    def fit(cls, rows: Scored) -> Self:
+    def fit(cls, rows: Scored, rows_per_person: int = 1) -> Self:
         """Each step gains one pseudo-row at its predicted risk, so that no risk is 0 or 1."""
         p, inverse = np.unique(rows.prediction.mean, return_inverse=True)
         row_weights = rows.weights.matrix[0]
@@ -63,7 +69,9 @@ class IsotonicCalibrator(Calibrator):
             np.bincount(inverse, row_weights * rows.y),
         )
         starts = scipy.optimize.isotonic_regression(events / weights, weights=weights).blocks[:-1]
-        starts = _merge_small_blocks(starts, np.bincount(inverse))
+        starts = _merge_small_blocks(
+            starts, np.bincount(inverse), _MIN_BLOCK_ROWS * rows_per_person
+        )
         weights, events, expected = (
             np.add.reduceat(v, starts) for v in (weights, events, weights * p)
         )
@@ -76,14 +84,21 @@ class IsotonicCalibrator(Calibrator):
         arguments = ", ".join(f"[{text}]" for text in points)
         return [f"{risk} = interp({risk}, {arguments})" for risk in outputs]
 
+    def describe(self) -> str:
+        index = np.abs(self.risks - self.centres).argmax()
+        return (
+            "applied an isotonic map, whose largest change at a knot is from a risk of "
+            f"{self.centres[index]:.3g} to {self.risks[index]:.3g}"
+        )
+
     def apply(self, prediction: Distribution) -> Distribution:
         return Bernoulli(np.interp(prediction.mean, self.centres, self.risks))
 
 
-def _merge_small_blocks(starts: Index, row_counts: Index) -> Index:
+def _merge_small_blocks(starts: Index, row_counts: Index, min_count: int) -> Index:
     """Merge neighbouring steps until each has enough rows not to reveal one person's outcome."""
     offsets, kept = np.append(0, row_counts.cumsum()), [0]
     for start in starts[1:]:
-        if min(offsets[start] - offsets[kept[-1]], offsets[-1] - offsets[start]) >= _MIN_BLOCK_ROWS:
+        if min(offsets[start] - offsets[kept[-1]], offsets[-1] - offsets[start]) >= min_count:
             kept.append(start)
     return np.array(kept)

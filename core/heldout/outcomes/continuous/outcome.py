@@ -19,7 +19,7 @@ from heldout.data.roles import Roles
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.bernoulli import Bernoulli
-from heldout.distributions.discrete import randomize_jitter, reset_jitter
+from heldout.distributions.discrete import check_counts, randomize_jitter, reset_jitter
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
@@ -37,6 +37,7 @@ class _RandomizedView(View):
     def pair(
         self, sample: Sample, prediction: Predictive, repeat: Repeat, threshold: float | None
     ) -> Scored:
+        check_counts(prediction, sample.y, sample.outcome.name)
         return super().pair(sample, randomize_jitter(prediction), repeat, threshold)
 
 
@@ -133,6 +134,7 @@ class ContinuousOutcome(OutcomeType):
 
     def fit_calibrator(self, rows: Scored, method: str, group: str) -> Calibrator:
         assert rows.distribution is not None
+        check_counts(rows.distribution, rows.y, self.name)
         z = randomize_jitter(rows.distribution).z(rows.y)
         return ShashCalibrator.fit(z, rows.weights.matrix[0])
 

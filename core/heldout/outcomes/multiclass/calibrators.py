@@ -55,6 +55,13 @@ class SoftmaxCalibrator(Calibrator):
         ]
         return lines + _format_normalization(outputs)
 
+    def describe(self) -> str:
+        shifts = ", ".join(f"{shift:+.2f}" for shift in self.intercepts - self.intercepts.mean())
+        return (
+            f"multiplied the log probabilities by {self.slope:.2f} (1 is no change), and added "
+            f"{shifts} to those of the classes, in order"
+        )
+
     def apply(self, prediction: Distribution) -> Distribution:
         categorical = as_categorical(prediction)
         logits = self.intercepts + self.slope * categorical.log_p
@@ -80,6 +87,13 @@ class ClasswiseIsotonicCalibrator(Calibrator):
         pairs = zip(self.calibrators, outputs, strict=True)
         lines = [line for calibrator, p in pairs for line in calibrator.format_equation([p])]
         return lines + _format_normalization(outputs)
+
+    def describe(self) -> str:
+        change = max(np.abs(c.risks - c.centres).max() for c in self.calibrators)
+        return (
+            "applied an isotonic map to each class, which changes a probability at a knot by at "
+            f"most {change:.3g} before they are rescaled to sum to 1"
+        )
 
     def apply(self, prediction: Distribution) -> Distribution:
         categorical = as_categorical(prediction)

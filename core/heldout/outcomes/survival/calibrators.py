@@ -30,6 +30,9 @@ class CurveCalibrator(Calibrator):
     def format_equation(self, outputs: Sequence[str]) -> list[str]:
         return ["# A risk of 0 stays 0.", *self.risk_map.format_equation(outputs)]
 
+    def describe(self) -> str:
+        return self.risk_map.describe()
+
     def apply(self, prediction: Distribution) -> Distribution:
         if isinstance(prediction, Concatenation):
             return attrs.evolve(prediction, parts=tuple(map(self.apply, prediction.parts)))
@@ -64,7 +67,8 @@ def fit_curve_calibrator(
         parts.append([view.y, view.prediction.mean, view.fold, *weights])
     y, risks, fold, adjusted, unadjusted = np.concatenate(parts, axis=1)
     pooled = Scored(y, Bernoulli(risks), Weights(adjusted[None]), fold.astype(np.intp))
-    risk_map = binary.fit_calibrator(pooled.take(np.flatnonzero(adjusted)), method, group)
+    known = pooled.take(np.flatnonzero(adjusted))
+    risk_map = binary.fit_calibrator(known, method, group)
     if isinstance(risk_map, LogisticCalibrator) and risk_map.slope <= 0:
         raise DataError(
             f"The calibration rows{group} give a slope of {risk_map.slope:.3g}, with which the "
@@ -79,6 +83,7 @@ def fit_curve_calibrator(
         )
         risk_map = attrs.evolve(risk_map, intercept=risk_map.intercept + float(shift))
     if isinstance(risk_map, IsotonicCalibrator):
+        risk_map = IsotonicCalibrator.fit(known, rows_per_person=len(horizons))
         # Other times have risks outside the fitted range, where the map would be flat.
         risk_map = IsotonicCalibrator(np.r_[0, risk_map.centres, 1], np.r_[0, risk_map.risks, 1])
     return CurveCalibrator(risk_map)

@@ -156,10 +156,23 @@ class SurvivalOutcome(OutcomeType):
         assert cohort.sample.censoring_table is not None
         model = cohort.sample.censoring_table.compute_once(fit_censoring_model)
         notes = [model.build_note()]
-        if len(rows := cohort.rows[cohort.sample.y == 2]):
-            counts = describe_counts(count_classes(get_column(cohort.frame, self.name).iloc[rows]))
+        if counts := self._describe_statuses(cohort, 2):
             notes.append(Note("data", "event", f"The competing events are {self.name} = {counts}."))
         return notes, {"censoring": model.describe_settings()}
+
+    def describe_coding(self, cohort: Cohort) -> str:
+        horizons = format_list((f"{horizon:g}" for horizon in self.horizons), max_count=40)
+        clauses = [f"predicts the risk by {self.time} = {horizons}{' days' * self.is_duration}"]
+        for code, meaning in (1, "event"), (0, "censored"), (2, "competing"):
+            if counts := self._describe_statuses(cohort, code):
+                clauses.append(f"{meaning}: {counts}")
+        return "; ".join(clauses)
+
+    def _describe_statuses(self, cohort: Cohort, code: int) -> str:
+        """Count the labels that are encoded as `code`. Returns "" if there are none."""
+        if len(rows := cohort.rows[cohort.sample.y == code]) == 0:
+            return ""
+        return describe_counts(count_classes(get_column(cohort.frame, self.name).iloc[rows]))
 
     def describe_methods(self, study: Mapping[str, Any]) -> Iterator[str]:
         yield from super().describe_methods(study)

@@ -1,13 +1,14 @@
 """Categorical terms, encoded by the levels of the training rows."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
 lazy from formulaic import FactorValues
-lazy from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
+lazy from formulaic.transforms.contrasts import Contrasts, PolyContrasts, TreatmentContrasts
 
 import heldout
 from heldout import Array
@@ -41,6 +42,18 @@ class CategoricalTerm:
             raise heldout.SettingsError(
                 f"{self.contrasts!r} is not a contrast. Write a reference level as "
                 f"C(x, Treatment({self.contrasts!r}))."
+            )
+
+    def check_order(self, columns: Sequence[heldout.Column]) -> None:
+        """Raise `DataError` if polynomial contrasts would take text in alphabetical order."""
+        if not isinstance(self.contrasts, PolyContrasts) or self.levels is not None:
+            return
+        labels = tuple(self.values.categories.tolist())
+        is_ordered = any(column.is_ordered and column.levels == labels for column in columns)
+        if not is_ordered and pd.to_numeric(pd.Series(labels), errors="coerce").isna().any():
+            raise heldout.DataError(
+                "Poly needs the order of the levels, and text has none. List them from lowest to "
+                f"highest, as in C(x, Poly, levels=[...]). They are {list(labels)}."
             )
 
     def learn_levels(self, weights: Array) -> State:

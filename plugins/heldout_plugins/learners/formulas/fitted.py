@@ -114,6 +114,7 @@ class FittedFormula:
                     value = _convert_value(evaluate(scope), len(x))
                 if isinstance(value, CategoricalTerm):
                     if weights is not None:
+                        value.check_order(x.columns)
                         self.factors[name] = value.learn_levels(weights)
                     widths[name] = max(len(self.factors[name]["levels"]), 2)
                     value = value.encode(self.factors[name])

@@ -179,3 +179,11 @@ def test_sheet_is_inferred_only_if_outcome_column_is_unique(tmp_path):
 def test_malformed_file_raises_data_error(tmp_path, name, content, message):
     with pytest.raises(heldout.DataError, match=message):
         run_study(write_file(tmp_path, content, name))
+
+
+def test_codebook_sheet_is_not_taken_for_the_data(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
+        codebook = pd.DataFrame({"variable": DATA.columns, "meaning": "text"})
+        codebook.to_excel(writer, sheet_name="Codebook", index=False)
+        DATA.to_excel(writer, sheet_name="Data", index=False)
+    assert_matches_frame(tmp_path / "a.xlsx")
