@@ -1,6 +1,7 @@
 """A fit's table of coefficients, and its prediction equation as text."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         reason = "the sampling design has no degrees of freedom"
     elif equation.se is not None:
         se = np.where(is_aliased, np.nan, equation.se.ravel())
-    distribution = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
+    distribution: Any = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
     pooling = {}
     if equation.imputation_se is not None and not np.isnan(se).all():
         added, count = equation.imputation_se.ravel() ** 2, equation.imputation_count

@@ -9,7 +9,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -218,7 +218,7 @@ def _hash_rows(table: Any) -> Any:
 
     multipliers = np.random.default_rng(0).integers(2**63, size=table.shape[1], dtype=np.uint64)
     if scipy.sparse.issparse(table):
-        table = scipy.sparse.csr_array(table, copy=True)
+        table = scipy.sparse.csr_array(cast(Any, table), copy=True)
         table.data = to_bits(table.data)
         return table @ multipliers
     if isinstance(table, pd.DataFrame):
