@@ -120,6 +120,9 @@ def check_saved_fit(fit, new_table, path, include_report):
     """The loaded fit prints, predicts and is assessed as the original, or is refused alike."""
     if call_or_refuse(fit.save, path):
         fit.save(path, include_fingerprints=True)  # a model that holds rows requires them
+    elif next(iter(fit.fitted.values())).schema.outcome.has_follow_up:
+        assert str(heldout.load_fit(path)) == str(fit)
+        fit.save(path, include_fingerprints=True)  # otherwise baseline hazards are pooled
     loaded = heldout.load_fit(path)
     functions = [str, lambda fit: fit.coefficients, lambda fit: fit.predict_table(new_table)]
     if include_report:
