@@ -1,0 +1,48 @@
+"""Several completions of one table, stored as the imputed cells alone."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import attrs
+import numpy as np
+
+from heldout.arrays import Array, Index, Mask
+from heldout.data.features import Features
+
+
+@attrs.frozen(eq=False)
+class Imputations:
+    """The imputed values of a table. `len` gives the number of imputations.
+
+    Attributes:
+        x: The incomplete table.
+        values: Shape (imputations, missing cells), with the cells in row-major order.
+    """
+
+    x: Features
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def complete(self, index: int) -> Features:
+        """Return a copy of `x` with the values of imputation `index`."""
+        values = self.x.values.copy(order="K")
+        values[np.isnan(values)] = self.values[index]
+        return Features(self.x.columns, values)
+
+    def get_column(self, j: int) -> Array:
+        """Return the imputed values of column `j`, shape (imputations, its missing rows)."""
+        return self.values[:, np.nonzero(np.isnan(self.x.values))[1] == j]
+
+    def take(self, rows: Index | Mask | slice) -> Self:
+        """Select rows by indices, which may repeat, by a mask or by a slice."""
+        is_missing = np.isnan(self.x.values)
+        cells = is_missing.cumsum().reshape(is_missing.shape) - 1
+        return type(self)(self.x.take(rows), self.values[:, cells[rows][is_missing[rows]]])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join the rows of `parts`, which have the same columns and number of imputations."""
+        x = Features(parts[0].x.columns, np.concatenate([part.x.values for part in parts]))
+        return cls(x, np.concatenate([part.values for part in parts], axis=1))
