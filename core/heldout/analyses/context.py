@@ -10,9 +10,7 @@ from heldout.analyses.run import Run
 from heldout.arrays import Array
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.scored import Scored
-from heldout.data.features import Features, read_column
 from heldout.data.sample import Sample
-from heldout.data.table import get_column
 from heldout.errors import PluginError
 from heldout.fitted.fit import Fit
 from heldout.stats.weights import Memoized
@@ -90,11 +88,7 @@ class AnalysisContext(Memoized):
         Raises:
             DataError: If the table has no such column.
         """
-        cohort, rows = self._run.testing, self._run.evaluator.rows
-        if (series := get_column(cohort.frame, name)).dtype.kind in "mM":
-            return series.iloc[rows].reset_index(drop=True)
-        column, values = read_column(series, categorical=name in cohort.categorical)
-        return Features((column,), values[rows, None]).frame()[column.name]
+        return self._run.testing.read_series(name, self._run.evaluator.rows)
 
     def get_predictions(self, *columns: str) -> pd.DataFrame:
         """Join the held-out predictions to the user's table.

@@ -19,6 +19,7 @@ from heldout.arrays import Array
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.cohort import Schema, read_features
 from heldout.data.features import Features
+from heldout.data.imputer_spec import bind_imputer
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import read_table
@@ -93,7 +94,9 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
         )
         x = read_features(frame, roles)
         self._check_complete(x)
-        sample = _apply_weights(Sample(x, y, outcome, imputer=self.imputer), sample_weight)
+        sample = _apply_weights(
+            Sample(x, y, outcome, imputer=bind_imputer(self.imputer, x)), sample_weight
+        )
         if outcome.is_categorical and np.ptp(sample.y) == 0:
             raise _InputError(
                 "The rows with a positive weight have only 1 class in y; 2 are needed."

@@ -100,6 +100,10 @@ class Learner(Plugin):
         takes_weights: Whether `fit` uses `Sample.weights`. If False, a weighted study rejects the
             learner.
         takes_missing: Whether `fit` and its models accept NaN, which imputer="native" passes on.
+        takes_new_levels: Whether its models predict a factor level that no training row has. The
+            sample's columns then list such levels too. If False, the model predicts each training
+            level in its place, and those predictions are averaged.
+        has_imputer: Whether its models fill gaps themselves, so that no `imputer` is fitted.
         parametric: Whether it is an unpenalised parametric model, whose fit has no shrinkage bias.
             If False, its standardization intervals are widened to allow for that bias.
         preserves_inputs: Whether `fit` and its models never write to `Features.values`, which
@@ -112,6 +116,8 @@ class Learner(Plugin):
     takes_counts: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
+    takes_new_levels: ClassVar[bool] = False
+    has_imputer: ClassVar[bool] = False
     parametric: ClassVar[bool] = False
     preserves_inputs: ClassVar[bool] = False
     is_fixed: ClassVar[bool] = False
@@ -122,7 +128,8 @@ class Learner(Plugin):
         """Fit a model.
 
         Args:
-            sample: The training rows, in which every factor level occurs. Must not be mutated.
+            sample: The training rows, in which every factor level occurs, unless
+                `takes_new_levels`. Must not be mutated.
             seed: The seed for all random numbers, below 2**31.
 
         Returns:

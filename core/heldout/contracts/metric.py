@@ -1,6 +1,7 @@
 """The metric contract."""
 
 import abc
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -53,6 +54,14 @@ class Metric(Plugin):
         Returns:
             One value per vector, shape (vectors,). NaN where the metric is undefined.
         """
+
+    def list_columns(self) -> Sequence[str]:
+        """List the further columns of the user's table that the metric reads, such as a cost.
+
+        Returns:
+            Their names, which become the keys of `Scored.columns`. By default, none.
+        """
+        return ()
 
     def why_undefined(self, rows: Scored) -> str:
         """Explain a NaN score.

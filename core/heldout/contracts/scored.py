@@ -1,10 +1,12 @@
 """Held-out rows with their predictions, as metrics receive them."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from heldout.arrays import Array, Index
 from heldout.data.sample import Sample
@@ -32,6 +34,7 @@ class Scored(Memoized):
         baseline: The prediction from the training outcomes alone, if there is one.
         follow_up: For a time to event, the times, the statuses and the horizon.
         curve: For a time to event, the prediction whose `cdf` is the risk by any time.
+        columns: The user's columns that `Metric.list_columns` names, as numbers or labels.
     """
 
     y: Array
@@ -43,6 +46,7 @@ class Scored(Memoized):
     baseline: Predictive | None = None
     follow_up: FollowUp | None = None
     curve: Distribution | None = None
+    columns: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
 
     @weights.default
     def _make_unit_weights(self) -> Weights:
@@ -90,9 +94,8 @@ class Scored(Memoized):
         if threshold is not None:
             thresholds = np.broadcast_to(threshold, len(sample))
         fold = np.zeros(len(sample), dtype=np.intp) if fold is None else fold
-        return cls(
-            y, prediction, weights, fold, sample.design, thresholds, baseline, follow_up, curve
-        )
+        fields = y, prediction, weights, fold, sample.design, thresholds, baseline, follow_up, curve
+        return cls(*fields, sample.columns)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -164,7 +167,9 @@ class Scored(Memoized):
         assert self.curve is not None
         follow_up = attrs.evolve(self.follow_up, horizon=time)
         fields = follow_up.y, Bernoulli(self.curve.cdf(time)), follow_up.weights
-        return Scored(*fields, self.fold, self.design, follow_up=follow_up, curve=self.curve)
+        return Scored(
+            *fields, self.fold, self.design, None, None, follow_up, self.curve, self.columns
+        )
 
     def clear_cache(self) -> None:
         """Release the memory of the cached values."""
@@ -205,6 +210,7 @@ class Scored(Memoized):
             None if self.baseline is None else self.baseline.take(rows),
             follow_up,
             None if self.curve is None else self.curve.take(rows),
+            {name: values[rows] for name, values in self.columns.items()},
         )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import attrs
 import numpy as np
@@ -12,6 +12,7 @@ from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import read_labels
 from heldout.data.class_labels import read_numbers
 from heldout.data.features import Column, Features, read_column
+from heldout.data.imputer_spec import bind_imputer
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import DESIGN_ROLES, Roles
 from heldout.data.sample import Sample, normalize_weights
@@ -22,6 +23,8 @@ from heldout.state import savable
 from heldout.stats.weights import Memoized
 
 type FlowKind = Literal["read", "excluded", "analysed", "missing", "skipped", "split"]
+
+_INCOMPLETE_STAGE = "missing predictor"
 
 
 @savable("schema")
@@ -81,6 +84,11 @@ class Cohort(Memoized):
     def categorical(self) -> tuple[str, ...]:
         return self.roles.categorical
 
+    @property
+    def incomplete_row_count(self) -> int:
+        """The number of rows that were excluded for a missing predictor."""
+        return sum(stage.rows for stage in self.flow if stage.stage == _INCOMPLETE_STAGE)
+
     def compute_digest(self, *extra_values: Array) -> str:
         """Return a SHA-256 of the analysed values, independent of file format and dtypes."""
         sample = self.sample
@@ -96,6 +104,13 @@ class Cohort(Memoized):
         sample = attrs.evolve(self.sample, x=self.sample.x.select(predictors))
         roles = attrs.evolve(self.roles, predictors=predictors)
         return attrs.evolve(self, roles=roles, sample=sample)
+
+    def read_series(self, name: str, rows: Index) -> pd.Series[Any]:
+        """Return any column in these rows of `frame`: numbers, dates or a pandas categorical."""
+        if (series := get_column(self.frame, name)).dtype.kind in "mM":
+            return series.iloc[rows].reset_index(drop=True)
+        column, values = read_column(series, categorical=name in self.categorical)
+        return Features((column,), values[rows, None]).frame()[column.name]
 
     def describe_exclusions(self) -> list[Note]:
         """Return a note on the excluded rows, if there are any."""
@@ -124,7 +139,7 @@ def read_cohort(
     if time is not None:
         masks["missing time"] = ~np.isnan(time)
     if x.columns and roles.imputer is None:
-        masks["missing predictor"] = ~np.isnan(x.values).any(axis=1)
+        masks[_INCOMPLETE_STAGE] = ~np.isnan(x.values).any(axis=1)
     for name in required_columns:
         masks[f"missing {name}"] = ~np.isnan(read_labels(get_column(frame, name)).values)
     masks |= required_masks or {}
@@ -138,7 +153,7 @@ def read_cohort(
         included &= mask
     rows = np.flatnonzero(included)
     if len(rows) == 0:
-        raise _make_empty_cohort_error(flow, x)
+        raise _make_empty_cohort_error(flow, x, roles)
     flow.append(FlowStage.from_outcomes("analysed", y[rows], outcome, "analysed"))
     columns = {outcome.name: y, roles.time: time}
     if len(rows) < len(y) or roles.imputer is not None:
@@ -161,7 +176,7 @@ def read_cohort(
         cluster=_read_clusters(frame, roles, rows, strata),
         strata=strata,
         time=None if time is None else time[rows],
-        imputer=roles.imputer,
+        imputer=bind_imputer(roles.imputer, sample.x),
     )
     return Cohort(frame, roles, rows, outcome.prepare_sample(sample, roles), tuple(flow))
 
@@ -202,10 +217,27 @@ def _format_exclusions(stages: Sequence[FlowStage]) -> str:
     return format_list(f"{s.stage} ({format_count(s.rows)})" for s in stages if s.rows)
 
 
-def _make_empty_cohort_error(flow: list[FlowStage], x: Features) -> DataError:
-    empty = [repr(name) for name, v in zip(x.names, x.values.T, strict=True) if np.isnan(v).all()]
-    hint = f" Every cell is empty in {format_list(empty)}." if empty else ""
-    return DataError(f"No row can be analysed: {_format_exclusions(flow[1:])}.{hint}")
+def _make_empty_cohort_error(flow: list[FlowStage], x: Features, roles: Roles) -> DataError:
+    advice = describe_missing_columns(x) if roles.imputer is None else ""
+    return DataError(f"No row can be analysed: {_format_exclusions(flow[1:])}.{advice}")
+
+
+def describe_missing_columns(x: Features) -> str:
+    """Return the end of an error that names the predictors with most gaps, or "" for none."""
+    counts = dict(zip(x.names, np.isnan(x.values).sum(axis=0).tolist(), strict=True))
+    if empty := [repr(name) for name, count in counts.items() if count == len(x)]:
+        return (
+            f" Every cell is empty in {format_list(empty)}, which no `imputer` can fill: remove "
+            "such a column from `predictors`."
+        )
+    worst = sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
+    if not worst:
+        return ""
+    listed = format_list((f"{name!r} ({counts[name]:,})" for name in worst), max_count=5)
+    return (
+        f" Of {format_count(len(x))}, most values are missing in {listed}. Remove the worst from "
+        '`predictors`, or keep incomplete rows with `imputer`, as in imputer="multiple".'
+    )
 
 
 def _select_weights(weights: Array | None, roles: Roles, rows: Index) -> Array | None:

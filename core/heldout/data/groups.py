@@ -16,11 +16,12 @@ _MAX_GROUP_COUNT = 200
 
 @attrs.frozen(eq=False)
 class Group:
-    """The rows in which column `by` has the value `label`."""
+    """The rows in which column `by` has the value `label`: observed or, if `is_imputed`, drawn."""
 
     by: str
     label: str
     members: Mask
+    is_imputed: bool = False
 
 
 def read_groups(cohort: Cohort, by: Sequence[str], row_indices: Index) -> list[Group]:

@@ -84,6 +84,12 @@ class OutcomeEncoding[S: _Outcomes](abc.ABC):
         """Return the codes by which splits are stratified, or None if they are not."""
         return y.astype(np.intp) if self.is_categorical else None
 
+    def build_imputation_terms(self, sample: S) -> list[Array]:
+        """Return the columns by which the outcome predicts a missing predictor."""
+        if not self.is_categorical:
+            return [sample.y]
+        return [1.0 * (sample.y == code) for code in range(1, len(self.labels or ()))]
+
     @abc.abstractmethod
     def fit_baseline(self, sample: S) -> Distribution:
         """Return the prediction from the outcomes alone, as one row."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.data.cells import Label
+from heldout.data.imputer_spec import check_imputer
 from heldout.data.table import ColumnNames
 from heldout.errors import SettingsError
 from heldout.state import savable
@@ -81,8 +82,9 @@ class Roles:
         competing: The statuses that are competing events. By default, the other codes from 0 to 9.
         censoring_learner: The model of the censoring weights: a learner, or "kaplan_meier". By
             default Kaplan-Meier, or "cox" if censoring depends on the predictors with p < 0.001.
-        imputer: Keeps rows with a missing predictor: "median", "iterative", "native" or a
-            scikit-learn transformer. By default such rows are excluded.
+        imputer: Keeps rows with a missing predictor: "multiple" (or {"name": "multiple",
+            "imputations": 20}), "median", "iterative", "native", or a scikit-learn transformer or
+            its import path. By default such rows are excluded.
         categorical: Columns that are factors although they hold numbers.
         id: The column that identifies a person, whose rows are split and resampled together.
         ids_restart: Whether a second table numbers its people anew. By default, an `id` that two
@@ -120,12 +122,7 @@ class Roles:
                 f"`outcome_kind` must be {' or '.join(map(repr, kinds))}; "
                 f"got {self.outcome_kind!r}."
             )
-        is_transformer = hasattr(self.imputer, "transform") and hasattr(self.imputer, "get_params")
-        if not is_transformer and self.imputer not in (None, "median", "iterative", "native"):
-            raise SettingsError(
-                "`imputer` must be 'median', 'iterative', 'native' or a scikit-learn transformer; "
-                f"got {self.imputer!r}."
-            )
+        check_imputer(self.imputer)
         for keyword in ("horizon", "censored", "competing", "censoring_learner"):
             if self.time is None and getattr(self, keyword) is not None:
                 raise SettingsError(f"`{keyword}` needs `time`, the column of follow-up times.")

@@ -1,5 +1,6 @@
 """Encoded rows, ready for fitting, splitting and resampling."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import attrs
@@ -30,11 +31,14 @@ class Sample:
         weights: Sampling weights with mean one, or None.
         cluster: Codes of the groups that were sampled together, unique across strata, or None.
         strata: Codes of the strata within which rows or clusters were sampled, or None.
-        keys: For a splitter that names a `column`, that column.
+        keys: The column that a splitter reads, or None. `keys.values` has a number for each row:
+            for `reads="groups"` the index of its label in `keys.levels`, and for "times" the
+            column's number, or its date as days since 1970-01-01.
         time: The follow-up time of a time-to-event outcome, or None.
         imputer: How `heldout.train` is to impute `x`. A learner's sample has None.
         censoring_table: For a time to event, what the censoring weights are modelled from.
         censoring_indices: Each row's index in `censoring_table`.
+        columns: The further columns that the metrics have asked for, by name.
     """
 
     x: Features
@@ -49,6 +53,7 @@ class Sample:
     imputer: Any = None
     censoring_table: _OptionalTable = None
     censoring_indices: Index | None = None
+    columns: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
 
     @counts.default
     def _make_unit_counts(self) -> Index:
@@ -131,6 +136,7 @@ class Sample:
             strata=_take_optional(self.strata, rows),
             time=_take_optional(self.time, rows),
             censoring_indices=_take_optional(self.censoring_indices, rows),
+            columns={name: values[rows] for name, values in self.columns.items()},
             keys=self.keys and attrs.evolve(self.keys, values=self.keys.values[rows]),
         )
 

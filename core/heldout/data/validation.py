@@ -1,11 +1,16 @@
 """Checks of a training sample for outcome leakage, identifier columns and size limits."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 from heldout.arrays import Array
-from heldout.data.features import Column
+from heldout.data.cohort import Cohort, describe_missing_columns
+from heldout.data.features import Column, Features
+from heldout.data.imputer_spec import MultipleImputer
 from heldout.data.sample import Sample
-from heldout.errors import DataError
+from heldout.errors import DataError, SettingsError, format_count, format_list
 
 _MAX_LEVEL_COUNT = 5_000
 _MIN_COMPARED_ROWS = 20
@@ -22,6 +27,8 @@ def check_training_sample(sample: Sample) -> None:
             f"The outcome {sample.outcome.name!r} is the same in all {len(sample):,} analysed "
             "rows. Fitting requires at least two distinct values."
         )
+    if isinstance(sample.imputer, MultipleImputer):
+        check_observed(sample.x, "the analysed rows")
     for column, values in zip(sample.x.columns, sample.x.values.T, strict=True):
         y = sample.y
         if (is_missing := np.isnan(values)).any():  # possible with an imputer
@@ -49,6 +56,29 @@ def check_training_sample(sample: Sample) -> None:
             f"rows; the limit is {_MAX_INDICATOR_CELL_COUNT:,} cells. Merge rare levels of "
             f"{largest.name!r}."
         )
+
+
+def check_observed(x: Features, subject: str) -> None:
+    """Raise `DataError` if a predictor has no value from which to impute the others."""
+    if empty := [repr(x.names[j]) for j in np.flatnonzero(np.isnan(x.values).all(axis=0))]:
+        raise DataError(
+            f"Every value of {format_list(empty)} is missing in {subject} "
+            f"({format_count(len(x))}), and multiple imputation learns from those rows alone. "
+            "Remove such a column from `predictors`, or use imputer='iterative', which fills "
+            "held-out rows from the training rows."
+        )
+
+
+@contextlib.contextmanager
+def explain_lost_rows(cohort: Cohort) -> Iterator[None]:
+    """If missing predictors excluded most rows, add them to an error, as its likely cause."""
+    try:
+        yield
+    except (DataError, SettingsError) as error:
+        if cohort.incomplete_row_count <= len(cohort.sample):
+            raise
+        advice = describe_missing_columns(cohort.schema.encode_features(cohort.frame))
+        raise type(error)(f"{error}{advice}") from error
 
 
 def _check_levels(column: Column, values: Array) -> None:

@@ -81,3 +81,10 @@ class Continuous(Distribution):
 def compute_normal_log_density(z: Array) -> Array:
     """Evaluate the standard normal log density at `z`."""
     return to_float_array(-0.5 * (z**2 + np.log(2 * np.pi)))
+
+
+def mix_scales(mean: Array, sigma: Array, proportions: Array) -> Array:
+    """Return the scale of each group of consecutive rows, with the variance of their means."""
+    means, scales = mean.reshape(-1, len(proportions)), sigma.reshape(-1, len(proportions))
+    deviations = means - (means @ proportions)[:, None]
+    return np.asarray(np.sqrt((scales**2 + deviations**2) @ proportions))

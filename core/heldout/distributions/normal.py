@@ -1,11 +1,13 @@
 """The normal and Student's t distributions."""
 
+from typing import Self
+
 import attrs
 import numpy as np
 import scipy
 
 from heldout.arrays import Array
-from heldout.distributions.continuous import Continuous, compute_normal_log_density
+from heldout.distributions.continuous import Continuous, compute_normal_log_density, mix_scales
 from heldout.distributions.predictive import to_float_array
 from heldout.state import savable
 
@@ -19,6 +21,10 @@ class _Symmetric(Continuous):
     def mean(self) -> Array:
         """`mu`, shape (rows,)."""
         return self.mu
+
+    def mix_copies(self, proportions: Array) -> Self:
+        sigma = mix_scales(self.mean, self.sigma, proportions)
+        return attrs.evolve(self.average_copies(proportions), sigma=sigma)
 
     def problem(self) -> str | None:
         """Check that all parameters are finite and `sigma` is positive.

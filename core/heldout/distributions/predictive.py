@@ -163,6 +163,17 @@ class Predictive(abc.ABC):
 
         return self.combine([self], average_field)
 
+    def mix_copies(self, proportions: Array) -> Self:
+        """Merge consecutive rows that are draws of one person's missing predictors.
+
+        Args:
+            proportions: As in `average_copies`.
+
+        Returns:
+            By default, `average_copies`. A family with a scale adds the spread of the rows' means.
+        """
+        return self.average_copies(proportions)
+
     def _get_row_fields(self) -> dict[str, Any]:
         fields = (field for field in attrs.fields(type(self)) if not field.metadata.get("shared"))
         return {field.name: getattr(self, field.name) for field in fields}

@@ -1,13 +1,14 @@
 """The sinh-arcsinh distribution of Jones and Pewsey, and distributions transformed by it."""
 
 from functools import cached_property
+from typing import Self
 
 import attrs
 import numpy as np
 import scipy
 
 from heldout.arrays import Array
-from heldout.distributions.continuous import Continuous, compute_normal_log_density
+from heldout.distributions.continuous import Continuous, compute_normal_log_density, mix_scales
 from heldout.distributions.predictive import Distribution, to_float_array
 from heldout.stats.quadrature import compute_normal_nodes
 
@@ -40,6 +41,10 @@ class Shash(Continuous):
         bessel = sum(scipy.special.kv((1 / self.delta + sign) / 2, 0.25) for sign in (1, -1))
         unit_mean = np.sinh(self.epsilon / self.delta) * bessel * np.exp(0.25) / np.sqrt(8 * np.pi)
         return to_float_array(self.mu + self.sigma * self.delta * unit_mean)
+
+    def mix_copies(self, proportions: Array) -> Self:
+        sigma = mix_scales(self.mean, self.sigma, proportions)
+        return attrs.evolve(self.average_copies(proportions), sigma=sigma)
 
     def z(self, y: float | Array) -> Array:
         """Convert outcomes to z-scores.

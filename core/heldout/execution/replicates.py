@@ -25,13 +25,18 @@ _MAX_BATCH_SIZE = 256
 
 @attrs.frozen(eq=False, slots=False)
 class Replicates:
-    """A resampler bound to a sample and a random stream. See `Resampler.prepare` for `cohort`."""
+    """A resampler bound to a sample and a random stream. See `Resampler.prepare` for `cohort`.
+
+    Imputations share the replicates out: these are part `part_index` of `part_count`.
+    """
 
     resampler: LabelledPlugin[Resampler]
     sample: Sample
     cohort: Sample
     seed: int
     stream: Stream
+    part_index: int = 0
+    part_count: int = 1
 
     def __attrs_post_init__(self) -> None:
         label, plugin = self.resampler.label, self.resampler.plugin
@@ -51,7 +56,11 @@ class Replicates:
         self.draw(range(1))  # a faulty resampler should stop the run before the fitting
 
     def __len__(self) -> int:
-        return self.resampler.plugin.replicates
+        return max(-(-self.resampler.plugin.replicates // self.part_count), 2)
+
+    def select_part(self, index: int, count: int, sample: Sample) -> Replicates:
+        """Return the share of one of `count` imputations, whose completed rows are `sample`."""
+        return attrs.evolve(self, sample=sample, part_index=index, part_count=count)
 
     @cached_property
     def _buckets(self) -> Index | None:
@@ -93,7 +102,8 @@ class Replicates:
         """The number of replicates that one generator draws. Results depend on it."""
         if self.stream == Stream.REFIT:
             return 1
-        return self.row_batch_size if self._buckets is None else _MAX_BATCH_SIZE
+        size = self.row_batch_size if self._buckets is None else _MAX_BATCH_SIZE
+        return size if self.part_count == 1 else min(size, len(self))
 
     @property
     def row_batch_size(self) -> int:
@@ -109,7 +119,7 @@ class Replicates:
     def draw(self, block: range) -> Array:
         """Return each row's or bucket's count in the replicates of `block`, within one batch."""
         batch_index, offset = divmod(block.start, self.batch_size)
-        rng = make_generator(self.seed, self.stream, batch_index)
+        rng = make_generator(self.seed, self.stream, self.part_index * MAX_REPLICATES + batch_index)
         try:
             drawn = np.asarray(self._draw(rng, self.batch_size))
             if drawn.shape != (self.batch_size, len(self._units)) or not drawn.min() >= 0:

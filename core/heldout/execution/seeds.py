@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     SCORING = 2
     REFIT = 3
     BUCKETS = 4
+    IMPUTATION = 5
 
 
 def check_seed(seed: object) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from heldout.arrays import Array, Index
 from heldout.data.features import Column, Features
-from heldout.errors import DataError, format_count, format_list
 from heldout.imputation.imputations import Imputations
 from heldout.imputation.matching import draw_donors
 from heldout.imputation.multinomial import MultinomialModel
@@ -31,25 +30,16 @@ def draw_imputations(
     only two values counts as a factor, since matching gives it intervals that are too narrow.
 
     Args:
-        x: The predictors, with NaN for missing values.
+        x: The predictors, with NaN for missing values. Every column has an observed value.
         auxiliary: Complete columns that only predict: the outcome's terms and the design columns.
         counts: Each row's multiplicity, shape (rows,). A row's copies share their imputed values.
         count: The number of imputations, each from its own chain.
         rng: The source of randomness.
-
-    Raises:
-        DataError: If a column of `x` has no observed value.
     """
     is_missing = np.isnan(x.values)
     imputed = np.empty((count, is_missing.sum()))
     if not imputed.size:
         return Imputations(x, imputed)
-    if empty := [repr(x.names[j]) for j in np.flatnonzero(is_missing[counts > 0].all(axis=0))]:
-        raise DataError(
-            f"No value of {format_list(empty)} is observed in the "
-            f"{format_count(int(np.count_nonzero(counts)))} to impute, so it has no donor. "
-            "Remove from `predictors` any column that is wholly or almost wholly missing."
-        )
     variables, term_count = [], 1  # the intercept is term 0
     for table in (x, auxiliary):
         for column, values in zip(table.columns, table.values.T, strict=True):

@@ -16,17 +16,20 @@ from heldout.arrays import Array, Mask
 from heldout.data.features import Column, Features
 from heldout.distributions.predictive import Predictive
 from heldout.imputation.imputations import Imputations
+from heldout.imputation.single import Imputer
 from heldout.state import savable
 from heldout.stats.linalg import compute_weighted_gram
 from heldout.stats.quantiles import compute_weighted_quantiles
 
 _DRAW_COUNT = 20
 _MAX_DISCRETE_VALUES = 5
+# A rarer level has no term of its own, since its moments would reveal its rows.
+_MIN_LEVEL_ROW_COUNT = 5
 _KNOT_SCORES = np.linspace(-3, 3, 25)
 _MAX_CELLS_PER_BATCH = 2**22
 
 
-@savable
+@savable("discrete_margin")
 @attrs.frozen(eq=False)
 class DiscreteMargin:
     """A factor, or a number with few distinct `values`. Its terms are their indicators."""
@@ -65,7 +68,7 @@ class DiscreteMargin:
         return values, self.encode(values)
 
 
-@savable
+@savable("continuous_margin")
 @attrs.frozen(eq=False)
 class ContinuousMargin:
     """A number. Its one term is its normal score, with a mean of about 0 and an SD of about 1.
@@ -104,9 +107,9 @@ class ContinuousMargin:
 type _Margin = DiscreteMargin | ContinuousMargin
 
 
-@savable
+@savable("gap_filler")
 @attrs.frozen(eq=False)
-class GapFiller:
+class GapFiller(Imputer):
     """The joint distribution of the predictors, over which a prediction is averaged.
 
     Attributes:
@@ -145,6 +148,12 @@ class GapFiller:
         covariance = (covariance + np.diag(ridge * covariance.diagonal() + 1e-9)) / (1 + ridge)
         return cls(margins, mean, np.linalg.inv(covariance), _build_hypercube(len(margins)))
 
+    def transform(self, x: Features) -> Features:
+        """Return one draw for each row."""
+        values, is_incomplete = x.values.copy(), np.isnan(x.values).any(axis=1)
+        values[is_incomplete] = self._draw_copies(values[is_incomplete])[:: self.uniforms.shape[1]]
+        return Features(x.columns, values)
+
     def predict(self, predict: Callable[[Features], Predictive], x: Features) -> Predictive:
         """Apply `predict` to complete rows, and average it over draws for the other rows."""
         is_incomplete = np.isnan(x.values).any(axis=1)
@@ -157,7 +166,7 @@ class GapFiller:
         for start in range(0, len(incomplete), batch_size):
             copies = self._draw_copies(x.values[incomplete[start : start + batch_size]])
             predictions = predict(Features(x.columns, copies))
-            parts.append(predictions.average_copies(np.full(draw_count, 1 / draw_count)))
+            parts.append(predictions.mix_copies(np.full(draw_count, 1 / draw_count)))
         return parts[0].concatenate(parts).take(np.argsort(np.concatenate([complete, incomplete])))
 
     def _draw_copies(self, values: Array) -> Array:
@@ -195,7 +204,8 @@ def _learn_margin(column: Column, values: Array, imputed: Array, shares: Array) 
     pooled = np.append(values[~is_missing], imputed)
     distinct = np.unique(pooled)
     if column.levels is not None or len(distinct) <= _MAX_DISCRETE_VALUES:
-        return DiscreteMargin(distinct)
+        observed, counts = np.unique(values[~is_missing], return_counts=True)
+        return DiscreteMargin(observed[counts >= min(_MIN_LEVEL_ROW_COUNT, counts.max())])
     imputed_shares = np.tile(shares[is_missing] / len(imputed), len(imputed))
     weights = np.append(shares[~is_missing], imputed_shares) * len(values)
     quantiles = compute_weighted_quantiles(pooled, weights, scipy.special.ndtr(_KNOT_SCORES))[0]

@@ -1,6 +1,6 @@
 """Several completions of one table, stored as the imputed cells alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import attrs
@@ -8,6 +8,7 @@ import numpy as np
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.features import Features
+from heldout.distributions.predictive import Predictive
 
 
 @attrs.frozen(eq=False)
@@ -30,6 +31,21 @@ class Imputations:
         values = self.x.values.copy(order="K")
         values[np.isnan(values)] = self.values[index]
         return Features(self.x.columns, values)
+
+    def predict(self, predict: Callable[[Features], Predictive]) -> list[Predictive]:
+        """Return each imputation's predictions. A complete row is predicted only once."""
+        is_incomplete = np.isnan(self.x.values).any(axis=1)
+        if not is_incomplete.any():
+            return [predict(self.x)] * len(self)
+        incomplete, size = self.take(is_incomplete), int(is_incomplete.sum())
+        tables = [incomplete.complete(index).values for index in range(len(self))]
+        values = np.vstack([*tables, self.x.values[~is_incomplete]])
+        stacked = predict(Features(self.x.columns, values))
+        ranks = np.where(is_incomplete, is_incomplete.cumsum(), (~is_incomplete).cumsum()) - 1
+        return [
+            stacked.take(ranks + size * np.where(is_incomplete, index, len(self)))
+            for index in range(len(self))
+        ]
 
     def get_column(self, j: int) -> Array:
         """Return the imputed values of column `j`, shape (imputations, its missing rows)."""

@@ -2,20 +2,23 @@
 
 import abc
 import itertools
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import attrs
 import numpy as np
 import pandas as pd
-lazy from sklearn.base import clone
 lazy from sklearn.compose import ColumnTransformer
 lazy from sklearn.linear_model import BayesianRidge, RidgeCV
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.features import Column, Features
+from heldout.data.imputer_spec import is_transformer, split_imputer
 from heldout.data.sample import Sample
-from heldout.errors import DataError
+from heldout.distributions.predictive import Predictive
+from heldout.errors import DataError, SettingsError, describe_error
+from heldout.registry.resolution import configure_estimator
 from heldout.state import savable
 from heldout.stats.quantiles import compute_weighted_quantiles
 
@@ -31,6 +34,10 @@ class Imputer(abc.ABC):
     def transform(self, x: Features) -> Features:
         """Return the imputed predictors. A row's result does not depend on the other rows."""
 
+    def predict(self, predict: Callable[[Features], Predictive], x: Features) -> Predictive:
+        """Apply a model to rows that may have missing values."""
+        return predict(self.transform(x))
+
 
 def fit_imputer(sample: Sample, seed: int) -> Imputer:
     """Learn the imputer that `sample.imputer` names."""
@@ -44,7 +51,21 @@ def fit_imputer(sample: Sample, seed: int) -> Imputer:
             return MedianImputer.fit(sample, passed=is_incomplete, flagged=none)
         case "iterative":
             return TransformerImputer.fit_chain(sample)
-    return TransformerImputer.fit(sample, sample.imputer, seed)
+    return TransformerImputer.fit(sample, build_transformer(sample.imputer), seed)
+
+
+def build_transformer(imputer: Any) -> Any:
+    """Return a new transformer, given it or its import path, alone or in a mapping with options."""
+    target, options = split_imputer(imputer)
+    if isinstance(path := target, str):
+        try:
+            target = pkgutil.resolve_name(path)
+        except Exception as error:
+            cause = describe_error(error)
+            raise SettingsError(f"The imputer {path!r} cannot be imported: {cause}") from error
+        if not is_transformer(target):
+            raise SettingsError(f"The imputer {path!r} is not a scikit-learn transformer.")
+    return configure_estimator(target, options, "imputer")
 
 
 @savable("median_imputer")
@@ -96,7 +117,6 @@ class TransformerImputer(Imputer):
 
     @classmethod
     def fit(cls, sample: Sample, transformer: Any, seed: int) -> Self:
-        transformer = clone(transformer)
         parameters = transformer.get_params()
         unseeded = [
             k for k, v in parameters.items() if k.split("__")[-1] == "random_state" and v is None

@@ -64,7 +64,7 @@ def resolve(kind: str, spec: Spec, outcome: _Outcome, **defaults: object) -> Lab
     if kind == "learner" and isinstance(target, LearnerSource):
         target = target._as_learner()
     if kind == "learner" and is_estimator(target):
-        plugin = EstimatorLearner(_configure_estimator(target, settings))
+        plugin = EstimatorLearner(configure_estimator(target, settings))
         name = plugin.name
     elif inspect.isclass(target):
         registry.check_class(kind, target)
@@ -171,9 +171,9 @@ def _find_by_name(kind: str, name: str, outcome: str) -> Any:
     return target
 
 
-def _configure_estimator(estimator: Any, settings: dict[str, Any]) -> Any:
+def configure_estimator(estimator: Any, settings: dict[str, Any], role: str = "learner") -> Any:
     """Return a new estimator with `settings` applied and validated."""
-    description = f"learner {getattr(estimator, '__name__', type(estimator).__name__)!r}"
+    description = f"{role} {getattr(estimator, '__name__', type(estimator).__name__)!r}"
     try:
         estimator = estimator() if inspect.isclass(estimator) else clone(estimator)
         for key in settings.keys() - (parameters := estimator.get_params()).keys():

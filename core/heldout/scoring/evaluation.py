@@ -1,7 +1,7 @@
 """The one evaluation: from held-out predictions to scores, wherever they came from."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -16,6 +16,7 @@ from heldout.data.groups import Group
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure
 from heldout.scoring.evaluator import Evaluator
+from heldout.scoring.pooled_scores import PooledScore
 from heldout.scoring.scores import EffectiveSize, Score, measure_fold_changes, resample_scores
 from heldout.training.held_out import HeldOut
 
@@ -29,11 +30,14 @@ class ScoreSet:
     overall: ViewScores
     by_group: Mapping[Group, ViewScores]
 
-    def list_failures(self) -> list[Failure]:
-        """Return the metrics' failures so far. Computing an interval can add one."""
+    def iterate_scores(self) -> Iterator[Score]:
         groups = self.overall, *self.by_group.values()
         rows = (row for group in groups for scores in group.values() for row in scores.values())
-        return [score.failure for row in rows for score in row if score.failure]
+        return itertools.chain.from_iterable(rows)
+
+    def list_failures(self) -> list[Failure]:
+        """Return the metrics' failures so far. Computing an interval can add one."""
+        return [score.failure for score in self.iterate_scores() if score.failure]
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -43,9 +47,23 @@ class Evaluation:
     evaluator: Evaluator
     learners: Mapping[str, HeldOut | Failure]
 
+    def iterate_imputations(self) -> Iterator[Evaluation]:
+        """Yield the evaluation of each completed table; without multiple imputation, this one."""
+        if (imputations := self.evaluator.imputations) is None:
+            yield self
+            return
+        for index in range(len(imputations)):
+            successes = {k: v.select_imputation(index) for k, v in self.successes.items()}
+            yield Evaluation(
+                self.evaluator.select_imputation(index), {**self.learners, **successes}
+            )
+
     @cached_property
     def scored(self) -> dict[View, dict[str, list[Scored]]]:
-        """For each view and surviving learner, the rows of each repeat with their predictions."""
+        """For each view and surviving learner, the rows of each repeat with their predictions.
+
+        Under multiple imputation, the predictions are those of the first imputation.
+        """
         evaluator = self.evaluator
         return {
             view: {
@@ -60,10 +78,29 @@ class Evaluation:
 
     def compute_scores(self, metrics: Sequence[LabelledPlugin[Metric]]) -> ScoreSet:
         """Score every learner in every group, as observed and in each replicate."""
+        if self.evaluator.imputations is None:
+            return self._score_table(metrics)
+        parts = []
+        for evaluation in self.iterate_imputations():
+            parts.append(evaluation._score_table(metrics))
+            for score in parts[-1].iterate_scores():
+                for rows in score.repeats:
+                    rows.clear_cache()
+        by_group = zip(*(part.by_group.values() for part in parts), strict=True)
+        return ScoreSet(
+            _pool_views([part.overall for part in parts]),
+            dict(zip(self.evaluator.groups, map(_pool_views, by_group), strict=True)),
+        )
+
+    def _score_table(self, metrics: Sequence[LabelledPlugin[Metric]]) -> ScoreSet:
         evaluator, replicates = self.evaluator, self.evaluator.replicates
         indices = [None, *(np.flatnonzero(group.members) for group in evaluator.groups)]
         with limit_threads():
-            by_group = [self._score_group(metrics, rows) for rows in indices]
+            by_group = [self._score_group(metrics, None, len(evaluator.repeats))]
+            for group, rows in zip(evaluator.groups, indices[1:], strict=True):
+                # Each repeat has its own imputations, and the groups are those of the first.
+                repeat_count = 1 if group.is_imputed else len(evaluator.repeats)
+                by_group.append(self._score_group(metrics, rows, repeat_count))
         flattened = [
             [
                 score
@@ -91,14 +128,17 @@ class Evaluation:
         return [label for label in self.successes if label not in self.evaluator.markers]
 
     def _score_group(
-        self, metrics: Sequence[LabelledPlugin[Metric]], indices: Index | None
+        self, metrics: Sequence[LabelledPlugin[Metric]], indices: Index | None, repeat_count: int
     ) -> dict[View, dict[str, list[Score]]]:
         scores: dict[View, dict[str, list[Score]]] = {}
         for view, scored in self.scored.items():
             if view.is_primary or indices is None:
                 accepted, size = view.select_metrics(metrics), None
                 for label, repeats in scored.items():
-                    selected = [rows if indices is None else rows.take(indices) for rows in repeats]
+                    selected = [
+                        rows if indices is None else rows.take(indices)
+                        for rows in repeats[:repeat_count]
+                    ]
                     size = size or EffectiveSize.from_rows(
                         selected[0], view.outcome.get_classes(selected[0].y)
                     )
@@ -130,3 +170,16 @@ class Evaluation:
                     for pair in pairs.substitute_folds(fit.predictions[0], evaluator.repeats[0])
                 )
                 measure_fold_changes(groups, substitutions, pairs.total_count)
+
+
+def _pool_views(parts: Sequence[ViewScores]) -> ViewScores:
+    return {
+        view: {
+            label: [
+                PooledScore.from_parts(scores)
+                for scores in zip(*(part[view][label] for part in parts), strict=True)
+            ]
+            for label in by_learner
+        }
+        for view, by_learner in parts[0].items()
+    }

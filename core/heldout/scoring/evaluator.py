@@ -11,13 +11,16 @@ from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import OutcomeType, View, get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
+from heldout.data.cohort import Cohort
 from heldout.data.groups import Group, read_groups
 from heldout.data.sample import Sample
-from heldout.errors import SettingsError
+from heldout.errors import DataError, SettingsError, format_count
 from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates, bind_resampler
 from heldout.execution.seeds import Stream
 from heldout.fitted.prediction_table import read_identifiers
+from heldout.imputation.imputations import Imputations
+from heldout.imputation.multiple import complete_groups
 from heldout.registry.resolution import Spec, resolve_all, resolve_matching
 from heldout.scoring.markers import Marker
 from heldout.scoring.thresholds import split_by_threshold
@@ -40,6 +43,8 @@ class Evaluator:
         site_columns: The columns whose groups are a sample of sites: held out, or the clusters.
         held_out_columns: Those of them whose groups the splitter held out.
         markers: The predictions that are scores and not probabilities, by label.
+        imputations: Under multiple imputation, the completed predictors and `by` columns.
+        observed_groups: The groups before that. `groups` are those of the first imputation.
     """
 
     sample: Sample
@@ -56,6 +61,8 @@ class Evaluator:
     site_columns: Sequence[str]
     held_out_columns: Collection[str]
     markers: Mapping[str, Marker] = attrs.field(factory=dict)
+    imputations: Imputations | None = None
+    observed_groups: Sequence[Group] = ()
 
     @property
     def outcome(self) -> OutcomeType:
@@ -65,6 +72,21 @@ class Evaluator:
     def threshold(self) -> float | None:
         """The user's one threshold. Several are applied by their own views."""
         return self.thresholds[0] if len(self.thresholds) == 1 else None
+
+    def select_imputation(self, index: int) -> Evaluator:
+        """Return the evaluator of one completed table, with its share of the replicates."""
+        imputations = self.imputations
+        assert imputations is not None
+        sample = attrs.evolve(
+            self.sample, x=imputations.complete(index).select(self.sample.x.names)
+        )
+        replicates = self.replicates and self.replicates.select_part(
+            index, len(imputations), sample
+        )
+        groups = complete_groups(self.observed_groups, imputations, index)
+        return attrs.evolve(
+            self, sample=sample, groups=groups, replicates=replicates, imputations=None
+        )
 
     @classmethod
     def create(
@@ -94,11 +116,14 @@ class Evaluator:
         tabulated = resolve_matching(
             "metric", sample.outcome, lambda plugin: plugin.table is not None
         )
+        columns = _read_metric_columns([*resolved, *tabulated], cohort, cohort.rows[indices])
+        sample = attrs.evolve(sample, columns=columns) if columns else sample
         population = cohort.sample if test_set.stratified else sample
         views = get_outcome_type(sample.outcome).list_views(cohort, indices)
         if len(thresholds) > 1:
             views = [part for view in views for part in split_by_threshold(view, thresholds)]
         groups = {(g.by, g.label): g for g in (*read_groups(cohort, by, indices), *test_set.groups)}
+        observed, imputations = list(groups.values()), test_set.imputations
         sites = {group.by for group in test_set.groups} | {cohort.roles.cluster}
         return cls(
             sample=sample,
@@ -106,7 +131,9 @@ class Evaluator:
             identifiers=read_identifiers(cohort.frame, cohort.roles.id, cohort.rows[indices]),
             repeats=test_set.repeats,
             views=views,
-            groups=list(groups.values()),
+            groups=observed if imputations is None else complete_groups(observed, imputations, 0),
+            imputations=imputations,
+            observed_groups=observed,
             site_columns=list(dict.fromkeys(column for column, _ in groups if column in sites)),
             held_out_columns={group.by for group in test_set.groups},
             thresholds=thresholds,
@@ -115,6 +142,22 @@ class Evaluator:
             replicates=bind_resampler(resampler, sample, population, context.seed, Stream.SCORING),
             context=context,
         )
+
+
+def _read_metric_columns(
+    metrics: Sequence[LabelledPlugin[Metric]], cohort: Cohort, rows: Index
+) -> dict[str, Any]:
+    columns = {}
+    for metric in metrics:
+        for name in metric.plugin.list_columns():
+            series = cohort.read_series(name, rows)
+            if missing_count := int(series.isna().sum()):
+                raise DataError(
+                    f"The metric {metric.label!r} reads column {name!r}, which is missing in "
+                    f"{format_count(missing_count)}. Fill it in."
+                )
+            columns[name] = series.to_numpy()
+    return columns
 
 
 def _parse_thresholds(threshold: Thresholds, sample: Sample) -> tuple[float, ...]:

@@ -20,6 +20,7 @@ from heldout.stats.intervals import (
     compute_t_interval,
     describe_undefined,
 )
+from heldout.stats.rubin import widen_interval
 
 # The covariance between folds is at most the variance, but both are estimated with noise. The
 # products' signs, and a limit of 1, would each leave a difference with 92% coverage.
@@ -31,16 +32,33 @@ def compute_interval(score: Score, reference: Score | None = None) -> Interval:
 
     Both must have been resampled together. They may be of different subgroups.
     """
-    if reference is not None:
-        return _compute_difference_interval(score, reference)
-    metric = score.metric.plugin
-    interval = _compute_single_interval(score)
+    metric, estimate, estimates = score.metric.plugin, score.estimate, score.imputed_estimates
+    if reference is None:
+        interval = _correct_limits(score, _compute_single_interval(score))
+    else:
+        interval = _compute_difference_interval(score, reference)
+    if estimates is not None:
+        if reference is not None:
+            with np.errstate(invalid="ignore"):
+                estimates = estimates - np.asarray(reference.imputed_estimates)
+            estimate -= reference.estimate
+        df = score.repeats[0].design.cluster_df or max(score.row_count - 1, 1)
+        interval = widen_interval(interval, estimate, estimates, df)
+    if reference is not None or np.isnan(interval.lower):
+        return interval
+    lower, upper = np.clip([interval.lower, interval.upper], *metric.bounds).tolist()
+    return attrs.evolve(interval, lower=lower, upper=upper, p_value=np.nan)
+
+
+def _correct_limits(score: Score, interval: Interval) -> Interval:
     if np.isnan(interval.lower):
         return interval
-    defined = score.replicates[np.isfinite(score.replicates)]
-    limits = metric.correct_limits((interval.lower, interval.upper), score.estimate, defined)
-    lower, upper = (min(max(limit, metric.bounds[0]), metric.bounds[1]) for limit in limits)
-    return attrs.evolve(interval, lower=lower, upper=upper, p_value=np.nan)
+    defined, limits = (
+        score.replicates[np.isfinite(score.replicates)],
+        (interval.lower, interval.upper),
+    )
+    lower, upper = score.metric.plugin.correct_limits(limits, score.estimate, defined)
+    return attrs.evolve(interval, lower=lower, upper=upper)
 
 
 @attrs.frozen(eq=False)

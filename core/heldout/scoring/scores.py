@@ -101,6 +101,15 @@ class Score:
                 score._record_failure(error)
         return score
 
+    @property
+    def row_count(self) -> int:
+        return len(self.repeats[0])
+
+    @property
+    def imputed_estimates(self) -> Array | None:
+        """The estimate in each imputation, if the score is pooled over some."""
+        return None
+
     def score_replicates(self, weights: Weights, block: range) -> None:
         """Fill in one block of `replicates`."""
         if self.failure is None:
@@ -281,4 +290,4 @@ def _needs_replicates(score: Score) -> bool:
 def _get_inputs(rows: Scored) -> object:
     """Return the fields that scores depend on, without the cached values."""
     parameters = [part and part.parameters() for part in (rows.prediction, rows.baseline)]
-    return parameters, rows.y, rows.weights.matrix, rows.fold, rows.threshold
+    return parameters, rows.y, rows.weights.matrix, rows.fold, rows.threshold, rows.columns

@@ -1,7 +1,7 @@
 """The `metrics`, `subgroups` and `contrasts` tables."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ def build_metrics_table(
         else:
             note = join_notes(*(note.text for note in held_out.notes if note.kind == "fit"))
             rows += [_build_metric_row(label, s, note, influences.get(s)) for s in scores[label]]
-    return pd.DataFrame(rows, columns=[*METRIC_COLUMNS, "analytic_se"])
+    return tabulate_intervals(rows, [*METRIC_COLUMNS, "analytic_se"])
 
 
 def build_subgroups_table(evaluation: Evaluation, scores: ScoreSet, view: View) -> pd.DataFrame:
@@ -46,7 +46,14 @@ def build_subgroups_table(evaluation: Evaluation, scores: ScoreSet, view: View) 
         build_metrics_table(evaluation, by_view[view], {}).assign(by=group.by, group=group.label)
         for group, by_view in scores.by_group.items()
     ]
-    return pd.concat(parts, ignore_index=True)[columns] if parts else pd.DataFrame(columns=columns)
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    return pd.concat(parts, ignore_index=True).filter([*columns, "fmi"])
+
+
+def tabulate_intervals(rows: Sequence[Mapping[str, object]], columns: list[str]) -> pd.DataFrame:
+    """Return a table with `columns` and then, under multiple imputation, `fmi`."""
+    return pd.DataFrame(rows, columns=columns + ["fmi"] * any("fmi" in row for row in rows))
 
 
 def compute_influences(scores: Mapping[str, list[Score]]) -> Influences:
@@ -62,7 +69,7 @@ def _build_metric_row(
         "learner": learner,
         "metric": score.metric.label,
         "estimate": score.estimate,
-        "n": len(score.repeats[0]),
+        "n": score.row_count,
         "note": join_notes(score.note, interval.note, learner_note),
         "analytic_se": np.nan if influence is None else float(np.linalg.norm(influence)),
     }
@@ -80,7 +87,7 @@ def build_contrasts_table(
         for reference, learner in itertools.combinations(scores, 2)
         for first, second in zip(scores[reference], scores[learner], strict=True)
     ]
-    table = pd.DataFrame(rows, columns=CONTRAST_COLUMNS)
+    table = tabulate_intervals(rows, CONTRAST_COLUMNS)
     if rows:
         by_metric = table["p_value"].to_numpy().reshape(-1, len(next(iter(scores.values())))).T
         table["p_adjusted"] = np.array([adjust_holm(p_values) for p_values in by_metric]).T.ravel()

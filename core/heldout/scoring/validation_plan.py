@@ -13,6 +13,7 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.splitter import Fold, Splitter
 from heldout.data.cohort import Cohort, FlowStage, adapt_roles
 from heldout.data.groups import Group, read_groups
+from heldout.data.imputer_spec import MultipleImputer
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
@@ -110,6 +111,12 @@ class ValidationPlan:
         old_count, new_count = (2 * len(p.group_by_repeat()[0]) for p in (old, new))
         excluded = FlowStage.from_outcomes(stage, sample.y[rows], sample.outcome, "split")
         self.flow = [*self.flow[:-old_count], excluded, *new.count_flow()[-new_count:]]
+
+    def impute_test_rows(self, by: Sequence[str], seed: int) -> None:
+        """Under multiple imputation, add the completed test rows to `partition`."""
+        if isinstance(self.testing.sample.imputer, MultipleImputer):
+            groups = read_groups(self.testing, by, np.arange(len(self.testing.sample)))
+            self.partition = self.partition.impute_test_rows(groups, seed)
 
     def build_test_set(self) -> TestSet:
         """Describe the tested rows, with the held-out groups or windows as subgroups."""

@@ -11,6 +11,7 @@ from heldout.contracts.repeat import Repeat
 from heldout.contracts.splitter import Fold
 from heldout.distributions.predictive import Predictive
 from heldout.execution.seeds import Stream, make_generator
+from heldout.imputation.multiple import reduce_imputations
 from heldout.splitting.partition import Partition
 
 _MAX_PAIR_COUNT = 20
@@ -54,7 +55,13 @@ class FoldPairs:
                 training = partition.training.take(train)
                 baselines.append(training.outcome.fit_baseline(training))
         total_count = 2 * len(candidates) * len(pairs) / len(sampled)
-        return cls(attrs.evolve(partition, folds=refits), indices, baselines, total_count)
+        testing = partition.testing
+        if (imputations := partition.join_imputations()) is not None:
+            values = testing.x.values.copy()
+            values[tested] = imputations.complete(0).values
+            testing = attrs.evolve(testing, x=attrs.evolve(testing.x, values=values))
+        training = reduce_imputations(partition.training)
+        return cls(Partition(training, testing, refits), indices, baselines, total_count)
 
     def substitute_folds(
         self, prediction: Predictive, repeat: Repeat

@@ -15,6 +15,8 @@ from heldout.data.groups import Group
 from heldout.data.sample import Sample
 from heldout.data.training_range import TrainingRange
 from heldout.distributions.predictive import Predictive
+from heldout.imputation.imputations import Imputations
+from heldout.imputation.multiple import impute_sample
 
 
 @attrs.frozen(eq=False)
@@ -27,6 +29,7 @@ class TestSet:
         repeats: One entry for each pass over them.
         stratified: Whether the split fixed their class proportions to those of `cohort`.
         groups: Sets of them that the splitter asks to have scored separately.
+        imputations: Under multiple imputation, their completed predictors in the first repeat.
     """
 
     cohort: Cohort
@@ -34,6 +37,7 @@ class TestSet:
     repeats: Sequence[Repeat]
     stratified: bool = False
     groups: Sequence[Group] = ()
+    imputations: Imputations | None = None
 
     @classmethod
     def from_single_model(
@@ -47,11 +51,39 @@ class TestSet:
 
 @attrs.frozen(eq=False)
 class Partition:
-    """Folds whose `train` indexes `training`, and whose `test` indexes `testing`."""
+    """Folds whose `train` indexes `training`, and whose `test` indexes `testing`.
+
+    Under multiple imputation, `imputations` has the completed test rows of each fold.
+    """
 
     training: Sample
     testing: Sample
     folds: list[Fold]
+    imputations: Sequence[Imputations] = ()
+
+    def impute_test_rows(self, groups: Sequence[Group], seed: int) -> Partition:
+        """Impute each fold's test rows from themselves: the training outcomes would leak in."""
+        parts = []
+        for number, fold in enumerate(self.folds, start=1):
+            selected = [attrs.evolve(g, members=g.members[fold.test]) for g in groups]
+            subject = (
+                "the test rows" if len(self.folds) == 1 else f"test fold {fold.label or number}"
+            )
+            part = impute_sample(self.testing.take(fold.test), seed, number, selected, subject)
+            if part is None:
+                return self
+            parts.append(part)
+        count = max(map(len, parts))  # a fold without a gap has only one imputation
+        parts = [attrs.evolve(p, values=p.values.repeat(count // len(p), axis=0)) for p in parts]
+        return attrs.evolve(self, imputations=parts)
+
+    def join_imputations(self) -> Imputations | None:
+        """Return the imputations of the first repeat's test rows, in row order."""
+        if not self.imputations:
+            return None
+        indices = self.group_by_repeat()[0]
+        joined = Imputations.concatenate([self.imputations[index] for index in indices])
+        return joined.take(self.get_row_order(indices))
 
     def group_by_repeat(self) -> list[list[int]]:
         """Return the indices in `folds` of each repeat's folds."""
@@ -81,7 +113,8 @@ class Partition:
         groups = self.group_by_repeat()
         indices = np.sort(np.concatenate([self.folds[index].test for index in groups[0]]))
         stratified = all(fold.stratified for fold in self.folds)
-        return TestSet(cohort, indices, list(map(self.describe_repeat, groups)), stratified)
+        repeats = list(map(self.describe_repeat, groups))
+        return TestSet(cohort, indices, repeats, stratified, imputations=self.join_imputations())
 
     def count_flow(self) -> list[FlowStage]:
         """Return the flow stages of the first repeat."""

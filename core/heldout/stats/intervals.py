@@ -12,16 +12,20 @@ _MAX_UNDEFINED_PROPORTION = 0.05
 
 @attrs.frozen
 class Interval:
-    """`p_value` tests zero, and agrees with the limits."""
+    """`p_value` tests zero, and agrees with the limits.
+
+    `fmi` is the fraction of missing information, or None without multiple imputation.
+    """
 
     se: float = np.nan
     lower: float = np.nan
     upper: float = np.nan
     p_value: float = np.nan
     note: str = ""
+    fmi: float | None = None
 
     def to_row(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("se", "lower", "upper", "p_value", "note")}
+        return attrs.asdict(self, filter=lambda _, value: value is not None)
 
 
 def compute_bootstrap_interval(estimate: float, replicates: Array, df: int | None) -> Interval:

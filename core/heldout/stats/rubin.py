@@ -1,9 +1,13 @@
 """Rubin's rules, by which estimates from multiply imputed tables are pooled."""
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
+import scipy
 
 from heldout.arrays import Array
+from heldout.stats.intervals import Interval
 
 
 def pool_covariances(estimates: Array, covariances: Array) -> tuple[Array, Array]:
@@ -16,8 +20,8 @@ def pool_covariances(estimates: Array, covariances: Array) -> tuple[Array, Array
     Returns:
         The total covariance W + (1 + 1/m) B, and its part (1 + 1/m) B that is due to imputation.
     """
-    deviations, count = estimates - estimates.mean(axis=0), len(estimates)
-    added = (1 + 1 / count) / (count - 1) * deviations.T @ deviations
+    deviations = _scale_deviations(estimates)
+    added = deviations.T @ deviations
     return covariances.mean(axis=0) + added, added
 
 
@@ -61,16 +65,85 @@ class MissingInformation:
 
 def compute_added_variance(estimates: Array) -> Array:
     """Return (1 + 1/m) B, for `estimates` with one row for each of m imputations."""
-    with np.errstate(invalid="ignore"):
-        variance = (1 + 1 / len(estimates)) * estimates.var(axis=0, ddof=1)
-        return np.asarray(np.where(variance <= (1e-13 * estimates.mean(axis=0)) ** 2, 0, variance))
+    return np.asarray((_scale_deviations(estimates) ** 2).sum(axis=0))
 
 
-def pool_replicates(estimates: Array, replicates: list[Array]) -> Array:
+def pool_estimates(estimates: Array, bounds: tuple[float, float] = (-np.inf, np.inf)) -> float:
+    """Return the mean, on the logit or log scale if the estimates lie strictly within `bounds`."""
+    (low, high), first = bounds, float(estimates[0])
+    if (estimates == first).all():
+        return first
+    if np.isinf(bounds).all() or not ((estimates > low) & (estimates < high)).all():
+        with np.errstate(invalid="ignore"):
+            return float(estimates.mean())
+    if np.isinf(high):
+        return float(low + np.exp(np.log(estimates - low).mean()))
+    if np.isinf(low):
+        return float(high - np.exp(np.log(high - estimates).mean()))
+    logits = scipy.special.logit((estimates - low) / (high - low))
+    return float(low + (high - low) * scipy.special.expit(logits.mean()))
+
+
+def pool_replicates(estimates: Array, replicates: Sequence[Array]) -> Array:
     """Join each imputation's replicates, so that their variance is W + (1 + 1/m) B.
 
-    Each set is moved to its imputation's estimate, whose distance from the mean is stretched.
+    Each set lies around its imputation's estimate, whose distance from the mean is stretched.
     """
-    count, deviations = len(estimates), estimates - estimates.mean(axis=0)
-    shifts = (np.sqrt((count + 1) / (count - 1)) - 1) * deviations
+    shifts = len(estimates) ** 0.5 * _scale_deviations(estimates)
+    shifts -= estimates - estimates.mean(axis=0)
     return np.concatenate([part + shift for part, shift in zip(replicates, shifts, strict=True)])
+
+
+def pool_influences(estimates: Array, influences: Array) -> Array:
+    """Join each imputation's influence values, so that their squares sum to W + (1 + 1/m) B."""
+    return np.append(influences / len(estimates) ** 0.5, _scale_deviations(estimates))
+
+
+def pool_signed_p_values(p_values: Array, signs: Array) -> float:
+    """Pool two-sided tests of one number, by Rubin's rules for their signed normal deviates."""
+    z = -np.sign(signs) * scipy.special.ndtri(p_values.clip(1e-300) / 2)
+    added = compute_added_variance(z)
+    df = MissingInformation.from_variances(added, 1 + added, len(z)).compute_df()
+    return float(2 * scipy.special.stdtr(df, -abs(z.mean()) / np.sqrt(1 + added)))
+
+
+def pool_p_values(p_values: Array, df: int) -> Array:
+    """Pool tests of `df` numbers along the first axis, by D2 (Li and others, 1991)."""
+    statistics, count = scipy.special.chdtri(df, p_values.clip(1e-300)), len(p_values)
+    ratio = np.maximum(compute_added_variance(np.sqrt(statistics)), 1e-6)
+    excess = statistics.mean(axis=0) / df - (count + 1) / (count - 1) * ratio
+    second_df = df ** (-3 / count) * (count - 1) * (1 + 1 / ratio) ** 2
+    return np.asarray(scipy.special.fdtrc(df, second_df, np.maximum(excess, 0) / (1 + ratio)))
+
+
+def widen_interval(interval: Interval, estimate: float, estimates: Array, df: float) -> Interval:
+    """Move limits and p-value from `df` to Barnard and Rubin's degrees of freedom, and add `fmi`.
+
+    Args:
+        interval: From a variance that already includes that between the imputations.
+        estimates: The estimate in each imputation.
+    """
+    if not interval.se > 0:
+        return attrs.evolve(interval, fmi=np.nan)
+    information = MissingInformation.from_estimates(estimates, interval.se**2)
+    if information.proportion == 0:
+        return attrs.evolve(interval, fmi=0.0)
+    pooled_df, quantile = float(information.compute_df(df)), scipy.special.stdtrit
+    factor = float(quantile(pooled_df, 0.975) / quantile(df, 0.975))
+    statistic = quantile(df, max(interval.p_value, 1e-100) / 2)
+    return attrs.evolve(
+        interval,
+        lower=estimate + factor * (interval.lower - estimate),
+        upper=estimate + factor * (interval.upper - estimate),
+        p_value=2 * float(scipy.special.stdtr(pooled_df, statistic)),
+        fmi=float(information.compute_fraction(df)),
+    )
+
+
+def _scale_deviations(estimates: Array) -> Array:
+    """Return the deviations from the mean, scaled so that their squares sum to (1 + 1/m) B."""
+    count = len(estimates)
+    with np.errstate(invalid="ignore"):
+        deviations = estimates - estimates.mean(axis=0)
+        is_rounding = np.abs(deviations) <= 1e-13 * np.abs(estimates)
+    return np.where(is_rounding, 0, deviations) * np.sqrt((1 + 1 / count) / max(count - 1, 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -15,6 +15,8 @@ from heldout.data.sample import Sample
 from heldout.distributions.predictive import Point, Predictive
 from heldout.execution.tasks import Task
 from heldout.execution.workers import run_in_processes
+from heldout.imputation.imputations import Imputations
+from heldout.imputation.multiple import impute_sample, reduce_imputations
 from heldout.messages import Failure
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
@@ -24,20 +26,28 @@ from heldout.training.trained import Trained, train
 type Outputs = dict[str, Any]
 
 
+class TestFold(NamedTuple):
+    """A fold's test rows, their indices and, under multiple imputation, their completions."""
+
+    sample: Sample
+    indices: Index
+    imputations: Imputations | None
+
+
 @attrs.frozen(eq=False)
 class FoldJob:
     """What to do in each fold.
 
     Attributes:
         learner: What to fit.
-        predict: Computes the outputs from the model, the test rows and their indices.
+        predict: Computes the outputs from the model and the test rows.
         train: Fits the learner.
         transform: Maps the training rows and the test rows to those that the learner sees.
         stage: The name of the work in a `Failure`.
     """
 
     learner: LabelledPlugin[Learner]
-    predict: Callable[[Trained, Sample, Index], Outputs]
+    predict: Callable[[Trained, TestFold], Outputs]
     train: Callable[[Learner, Sample, int], Trained] = train
     transform: Callable[[Sample], Sample] = lambda sample: sample
     stage: str = "training"
@@ -110,21 +120,25 @@ def train_distribution(learner: Learner, sample: Sample, seed: int) -> Trained:
         trained.predict(sample.x.take(slice(1))), Point
     ):
         return trained
+    # The spread is that of people with every predictor, and a gap adds its own.
+    if (imputations := impute_sample(reduce_imputations(sample), seed)) is not None:
+        sample = attrs.evolve(sample, x=imputations.complete(0), imputer=None)
     residuals = out_of_fold(learner, sample, seed).error
     residual_sd = float(np.sqrt(np.average(residuals**2, weights=sample.case_weights)))
     return attrs.evolve(trained, residual_sd=max(residual_sd, 1e-12 * float(sample.y.std())))
 
 
-def _predict_rows(model: Trained, test: Sample, indices: Index) -> Outputs:
-    return {"prediction": model.predict(test.x)}
+def _predict_rows(model: Trained, test: TestFold) -> Outputs:
+    return {"prediction": model.predict(test.sample.x)}
 
 
 def _run_fold(job: FoldJob, fold_index: int, seed: int, partition: Partition) -> CrossFitResult:
     fold = partition.folds[fold_index]
     model = job.train(job.learner.plugin, job.transform(partition.training.take(fold.train)), seed)
     test = job.transform(partition.testing.take(fold.test))
+    imputations = partition.imputations[fold_index] if partition.imputations else None
     return CrossFitResult(
-        [job.predict(model, test, fold.test)],
+        [job.predict(model, TestFold(test, fold.test, imputations))],
         (*model.notes(), *model.levels.describe_absent_levels(test.x)),
         (tuple(model.history()),),
         model.with_uncertainty() is not None,

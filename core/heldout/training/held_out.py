@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import numpy as np
 
-from heldout.arrays import Array, Index
+from heldout.arrays import Array
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.sample import Sample
@@ -20,12 +20,14 @@ from heldout.training.cross_fitting import (
     CrossFitResult,
     FoldJob,
     Outputs,
+    TestFold,
     cross_fit_in_workers,
     train_distribution,
 )
 from heldout.training.trained import Trained, Uncertainty, describe_uncertainty
 
 _MEASURE_PREFIX = "analysis "
+_MEASURED_IMPUTATION_COUNT = 5
 type FoldMeasure = Callable[[Trained, Sample, int], Array]
 
 
@@ -39,6 +41,7 @@ class HeldOut:
         histories: Each fold's training losses.
         measurements: What each analysis measured in the test rows, averaged over the repeats.
         fold_pairs: The refits without pairs of folds, if they were requested and are needed.
+        imputed: Under multiple imputation, `predictions` in each imputation. They equal the first.
     """
 
     predictions: Sequence[Predictive]
@@ -46,6 +49,17 @@ class HeldOut:
     histories: Sequence[Sequence[float]] = ()
     measurements: Mapping[str, Array | Failure] = attrs.field(factory=dict)
     fold_pairs: FoldPairs | None = None
+    imputed: Sequence[Sequence[Predictive]] = ()
+
+    @classmethod
+    def from_imputed(cls, predictions: Sequence[Predictive], notes: Sequence[Note] = ()) -> HeldOut:
+        """Wrap one model's predictions in each imputation."""
+        return cls(predictions[:1], notes, imputed=[[part] for part in predictions])
+
+    def select_imputation(self, index: int) -> HeldOut:
+        """The refits predicted the first imputation alone."""
+        fold_pairs = None if index else self.fold_pairs
+        return attrs.evolve(self, predictions=self.imputed[index], fold_pairs=fold_pairs)
 
 
 def predict_held_out(
@@ -64,10 +78,11 @@ def predict_held_out(
     predict = partial(_predict_fold, uncertainty, measures, context.learner_seed)
     jobs = [FoldJob(learner, predict, train_distribution) for learner in learners]
     fits = cross_fit_in_workers(jobs, partition, context.learner_seed, context.worker_count)
+    imputation_count = max(map(len, partition.imputations), default=1)
     results: dict[str, HeldOut | Failure] = {
         learner.label: fit
         if isinstance(fit, Failure)
-        else _collect(fit, learner.label, uncertainty, measures)
+        else _collect(fit, learner.label, uncertainty, measures, imputation_count)
         for learner, fit in zip(learners, fits, strict=True)
     }
     if fold_pairs and (pairs := FoldPairs.select(partition, context.seed)) is not None:
@@ -79,7 +94,7 @@ def predict_held_out(
         )
         for (label, fit), refit in zip(successes.items(), refits, strict=True):
             outputs = [] if isinstance(refit, Failure) else refit.outputs
-            refitted = attrs.evolve(pairs, predictions=[pair["prediction"] for pair in outputs])
+            refitted = attrs.evolve(pairs, predictions=[pair["prediction 0"] for pair in outputs])
             results[label] = attrs.evolve(fit, fold_pairs=refitted)
     return results
 
@@ -97,14 +112,22 @@ def _predict_fold(
     measures: Mapping[str, FoldMeasure],
     seed: int,
     model: Trained,
-    test: Sample,
-    indices: Index,
+    fold: TestFold,
 ) -> Outputs:
     model = model.select_uncertainty(uncertainty)
-    outputs: Outputs = {"prediction": model.predict(test.x)}
+    test, imputations = fold.sample, fold.imputations
+    if imputations is None:
+        tests, predictions = [test], [model.predict(test.x)]
+    else:
+        indices = range(min(len(imputations), _MEASURED_IMPUTATION_COUNT))
+        tests = [attrs.evolve(test, x=imputations.complete(index)) for index in indices]
+        predictions = imputations.predict(model.predict)
+    outputs: Outputs = {f"prediction {index}": part for index, part in enumerate(predictions)}
     for label, measure in measures.items():
         try:
-            values = np.asarray(measure(model, test, seed), np.float64)
+            values = np.mean(
+                [measure(model, rows, seed) for rows in tests], axis=0, dtype=np.float64
+            )
             if values.shape[:1] != (len(test),):
                 raise PluginError(f"It must return {len(test)} rows; got shape {values.shape}.")
             outputs[_MEASURE_PREFIX + label] = values
@@ -115,16 +138,22 @@ def _predict_fold(
 
 
 def _collect(
-    result: CrossFitResult, label: str, uncertainty: Uncertainty, measures: Iterable[str]
+    result: CrossFitResult,
+    label: str,
+    uncertainty: Uncertainty,
+    measures: Iterable[str],
+    imputation_count: int,
 ) -> HeldOut:
     measurements = {}
     for name in measures:
         repeats = [outputs[_MEASURE_PREFIX + name] for outputs in result.outputs]
         failures = [values for values in repeats if isinstance(values, Failure)]
         measurements[name] = failures[0] if failures else np.mean(repeats, axis=0)
+    imputed = [[o[f"prediction {i}"] for o in result.outputs] for i in range(imputation_count)]
     return HeldOut(
-        [outputs["prediction"] for outputs in result.outputs],
+        imputed[0],
         describe_fit(label, result.notes, uncertainty, result.has_uncertainty),
         result.histories,
         measurements,
+        imputed=imputed,
     )

@@ -20,6 +20,7 @@ from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates
 from heldout.execution.tasks import Task
 from heldout.execution.workers import count_task_slots, run_in_processes, split_into_blocks
+from heldout.imputation.multiple import reduce_imputations
 from heldout.messages import Failure
 from heldout.training.trained import Trained, train
 
@@ -175,7 +176,9 @@ def _refit_block(
         if np.ptp(resample.y) == 0 or not statistic.is_defined(resample):
             continue
         try:
-            measured = statistic.measure(train(learner, resample, seed), resample, sample, counts)
+            measured = statistic.measure(
+                train(learner, reduce_imputations(resample), seed), resample, sample, counts
+            )
         except Exception as error:
             refits.errors.append(describe_error(error))
         else:

@@ -1,25 +1,32 @@
 """The one function that fits a learner, and the checks on its predictions."""
 
+import contextlib
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import attrs
 import numpy as np
 
+from heldout.arrays import LazySequence
 from heldout.contracts.equation import Equation
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.features import Features
+from heldout.data.imputer_spec import SINGLE_IMPUTERS, MultipleImputer
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.sample import Sample
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Point, Predictive
 from heldout.errors import PluginError, SettingsError, describe_error, format_list
-from heldout.imputation.single import Imputer, fit_imputer
+from heldout.imputation.gap_filler import GapFiller
+from heldout.imputation.multiple import impute_sample
+from heldout.imputation.single import Imputer, build_transformer, fit_imputer
 from heldout.messages import Note
 from heldout.state import savable
+from heldout.training.averaged import AveragedModel
 from heldout.training.levels import TrainingLevels
 
 type Uncertainty = Literal["total", "conditional"]
@@ -41,8 +48,9 @@ class Trained(Model):
         fit_notes: The model's notes, and the warnings that fitting raised.
         imputer: What it applies to the predictors first, if anything.
         residual_sd: The sd that turns its point predictions into normal distributions, if any.
-        imputed_columns: The predictors in which `imputer` filled a training value. None if that
-            was not recorded.
+        imputed_columns: The predictors in which a single imputer filled a training value. None if
+            that was not recorded.
+        imputation_count: The number of multiple imputations of the training rows, or 0.
     """
 
     model: Model
@@ -52,10 +60,11 @@ class Trained(Model):
     imputer: Imputer | None = None
     residual_sd: float | None = None
     imputed_columns: tuple[str, ...] | None = None
+    imputation_count: int = 0
 
     def predict(self, x: Features) -> Predictive:
-        x = x if self.imputer is None else self.imputer.transform(x)
-        return self.levels.predict(self._predict_validated, x)
+        predict = partial(self.levels.predict, self._predict_validated)
+        return predict(x) if self.imputer is None else self.imputer.predict(predict, x)
 
     def with_uncertainty(self) -> Trained | None:
         averaged = self.model.with_uncertainty()
@@ -126,35 +135,71 @@ def train(learner: Learner, sample: Sample, seed: int) -> Trained:
     Raises:
         PluginError: If the learner cannot use the sample's weights, or returns no `Model`.
     """
+    if sample.imputer is None or learner.has_imputer:
+        return train_on_tables(learner, sample, [sample.x], seed)
+    if (imputations := impute_sample(sample, seed)) is not None:
+        count = 1 if learner.is_fixed else len(imputations)
+        trained = train_on_tables(learner, sample, LazySequence(imputations.complete, count), seed)
+        filler = GapFiller.fit(imputations, sample.case_weights)
+        return attrs.evolve(trained, imputer=filler, imputation_count=count * (count > 1))
+    with _record_warnings() as notes:
+        imputer = fit_imputer(sample, seed)
+        x = imputer.transform(sample.x)
+    if empty := list(itertools.compress(sample.x.names, np.isnan(sample.x.values).all(axis=0))):
+        notes.append(f"no training row has a value of {format_list(map(repr, empty))}")
+    trained = train_on_tables(learner, sample, [x], seed)
+    return attrs.evolve(
+        trained,
+        fit_notes=tuple(dict.fromkeys([*trained.fit_notes, *notes])),
+        imputer=imputer,
+        imputed_columns=_list_imputed_columns(sample.x, x),
+    )
+
+
+def train_on_tables(
+    learner: Learner, sample: Sample, tables: Sequence[Features], seed: int
+) -> Trained:
+    """Fit one model, with each of `tables` in the place of the sample's predictors."""
     if sample.weights is not None and not learner.takes_weights:
         raise PluginError(
             f"The learner {learner.name!r} has takes_weights=False, so it cannot use sampling "
             "weights, but the sample has them."
         )
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        imputer = fit_imputer(sample, seed) if _needs_imputer(learner, sample) else None
-        x = sample.x if imputer is None else imputer.transform(sample.x)
-        imputed_columns = () if imputer is None else _list_imputed_columns(sample.x, x)
-        # A fixed model learns nothing from these rows, so it predicts any level as it is.
-        levels = (
-            TrainingLevels(x.columns, {})
-            if learner.is_fixed
-            else TrainingLevels.learn(x, sample.case_weights, not learner.preserves_inputs)
-        )
-        sample = attrs.evolve(sample, x=levels.recode(x), y=sample.y.copy(), imputer=None)
-        model = learner.fit(sample if learner.takes_counts else sample.repeated(), seed)
+    levels = (
+        TrainingLevels(tables[0].columns, {})
+        if learner.is_fixed or learner.takes_new_levels
+        else TrainingLevels.learn(tables[0], sample.case_weights, not learner.preserves_inputs)
+    )
+
+    def prepare_sample(index: int) -> Sample:
+        x = levels.recode(tables[index])
+        completed = attrs.evolve(sample, x=x, y=sample.y.copy(), imputer=None)
+        return completed if learner.takes_counts else completed.repeated()
+
+    samples = LazySequence(prepare_sample, len(tables))
+    with _record_warnings() as warning_notes:
+        model = learner.fit_imputed(samples, seed) if len(samples) > 1 else None
+        if model is None:
+            models = [learner.fit(s, (seed + i) % 2**31) for i, s in enumerate(samples)]
+            is_averaged = len(models) > 1 and isinstance(models[0], Model)
+            model = AveragedModel(tuple(models), sample.outcome) if is_averaged else models[0]
     if not isinstance(model, Model):
         raise PluginError(f"fit() must return a heldout.Model; got {type(model).__name__}.")
-    notes = list(model.notes())
+    notes = tuple(dict.fromkeys([*model.notes(), *warning_notes]))
+    return Trained(model, sample.outcome, levels, notes, imputed_columns=())
+
+
+@contextlib.contextmanager
+def _record_warnings() -> Iterator[list[str]]:
+    """Yield a list that, on exit, holds the text of each warning that concerns the user."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield notes
     for warning in caught:
         if isinstance(warning.message, _DEVELOPER_WARNINGS):
             warnings.warn_explicit(warning.message, None, warning.filename, warning.lineno)
         elif isinstance(warning.message, Warning):
             notes.append(describe_error(warning.message))
-    fit_notes = tuple(dict.fromkeys(notes))
-    return Trained(
-        model, sample.outcome, levels, fit_notes, imputer, imputed_columns=imputed_columns
-    )
 
 
 def _list_imputed_columns(original: Features, transformed: Features) -> tuple[str, ...]:
@@ -163,11 +208,6 @@ def _list_imputed_columns(original: Features, transformed: Features) -> tuple[st
         for x in (original, transformed)
     )
     return tuple(name for name in before if name not in after)
-
-
-def _needs_imputer(learner: Learner, sample: Sample) -> bool:
-    """A `Fit` that has its own imputer is validated with that one."""
-    return sample.imputer is not None and not getattr(learner, "has_imputer", False)
 
 
 def check_learner(learner: LabelledPlugin[Learner], sample: Sample) -> Sequence[str]:
@@ -182,6 +222,10 @@ def check_learner(learner: LabelledPlugin[Learner], sample: Sample) -> Sequence[
             f"The learner {learner.label!r} has takes_missing=False, but imputer='native' passes "
             "missing values to it. Remove it from `learners`, or use imputer='median'."
         )
+    if sample.imputer not in (None, *SINGLE_IMPUTERS) and not isinstance(
+        sample.imputer, MultipleImputer
+    ):
+        build_transformer(sample.imputer)
     try:
         return learner.plugin.uses(sample)
     except Exception as error:

@@ -1,6 +1,7 @@
 import attrs
 import numpy as np
 import pytest
+from heldout.training.saving.codec import Decoder, Encoder
 from scipy.special import expit
 
 from heldout.data.features import Column, Features
@@ -9,7 +10,6 @@ from heldout.imputation.chained_equations import draw_imputations
 from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.imputations import Imputations
 from heldout.state import find_savable_class
-from heldout.training.saving.codec import Decoder, Encoder
 
 COLUMNS = (*map(Column, ["age", "marker", "visits", "smoker"]), Column("site", tuple("abcd")))
 

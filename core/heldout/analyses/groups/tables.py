@@ -10,6 +10,7 @@ from heldout.analyses.groups.pooling import POOLED_COLUMNS, is_poolable, pool_es
 from heldout.data.groups import Group
 from heldout.scoring.score_intervals import compute_interval
 from heldout.scoring.scores import Score
+from heldout.scoring.tables import tabulate_intervals
 from heldout.stats.multiplicity import adjust_holm
 
 GROUP_CONTRAST_COLUMNS = [
@@ -37,7 +38,7 @@ def build_group_contrasts_table(scores: GroupScores) -> pd.DataFrame:
                 if others and base.metric.plugin.resampled:
                     compared = {group.label: scores[group][learner][index] for group in others}
                     rows += [keys | row for row in _contrast_groups(compared, base)]
-    return pd.DataFrame(rows, columns=GROUP_CONTRAST_COLUMNS)
+    return tabulate_intervals(rows, GROUP_CONTRAST_COLUMNS)
 
 
 def build_pooled_table(

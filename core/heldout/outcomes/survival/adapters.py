@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from heldout.arrays import Array
+from heldout.arrays import Array, LazySequence
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.metric import Metric
 from heldout.contracts.scored import Scored
@@ -14,7 +14,7 @@ from heldout.data.sample import Sample, normalize_weights
 from heldout.errors import DataError
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.stats.weights import Weights
-from heldout.training.trained import train
+from heldout.training.trained import train_on_tables
 
 
 class HorizonLearner(Learner):
@@ -29,21 +29,27 @@ class HorizonLearner(Learner):
             name=learner.name,
             requires=learner.requires,
             takes_missing=learner.takes_missing,
+            takes_new_levels=learner.takes_new_levels,
             is_fixed=learner.is_fixed,
         )
 
     def fit(self, sample: Sample, seed: int) -> Model:
+        return self.fit_imputed([sample], seed)
+
+    def fit_imputed(self, samples: Sequence[Sample], seed: int) -> Model:
+        sample = samples[0]
         follow_up = sample.outcome.build_follow_up(sample.isolate_censoring())
         assert follow_up is not None
         censoring_weights = follow_up.weights.counts[0] / sample.counts
         binary = build_binary_sample(sample)
-        if not (is_known := censoring_weights > 0).any():
+        if len(known := np.flatnonzero(censoring_weights > 0)) == 0:
             raise DataError(
                 f"No training row is followed to horizon={sample.outcome.horizons[0]:g}."
             )
         weights = censoring_weights * (1.0 if sample.weights is None else sample.weights)
         weighted = attrs.evolve(binary, weights=normalize_weights(weights, sample.counts))
-        return train(self.learner, weighted.take(np.flatnonzero(is_known)), seed)
+        tables = LazySequence(lambda index: samples[index].x.take(known), len(samples))
+        return train_on_tables(self.learner, weighted.take(known), tables, seed)
 
     def list_factors(self) -> Sequence[str]:
         return self.learner.list_factors()
