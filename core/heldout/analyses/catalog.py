@@ -6,6 +6,7 @@ from heldout.analyses.diagnostics.analysis import Diagnostics
 from heldout.analyses.effects.analysis import Effects
 from heldout.analyses.groups.analysis import Groups
 from heldout.analyses.leakage import Leakage
+from heldout.analyses.missing_values.analysis import MissingValues
 from heldout.analyses.models.analysis import Models
 from heldout.analyses.optimism import Optimism
 from heldout.analyses.participants.analysis import Participants
@@ -14,7 +15,8 @@ from heldout.registry.registry import load_entry_points
 
 # In the order of the page.
 CORE_ANALYSES: tuple[type[Analysis], ...] = (
-    *(Leakage, Performance, Curves, Groups, Optimism, Diagnostics, Effects, Participants, Models),
+    *(Leakage, Performance, Curves, Groups, Optimism, Diagnostics, Effects, Participants),
+    *(MissingValues, Models),
 )
 
 

@@ -1,8 +1,10 @@
 """Internal validation on all the rows: the apparent scores, corrected by refitting."""
 
+import contextlib
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -17,11 +19,15 @@ from heldout.arrays import Array
 from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import View
 from heldout.contracts.repeat import Repeat
+from heldout.data.features import Features
+from heldout.data.imputer_spec import MultipleImputer
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
-from heldout.errors import format_list
+from heldout.errors import DataError, format_list
 from heldout.execution.tasks import limit_threads
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.imputation.imputations import Imputations
+from heldout.imputation.multiple import impute_cohort, impute_sample, list_tables
 from heldout.messages import join_notes
 from heldout.registry.descriptions import describe_plugin
 from heldout.registry.resolution import Spec
@@ -37,6 +43,7 @@ from heldout.reporting.grids import (
 from heldout.reporting.section import Section
 from heldout.reporting.titles import format_resampler
 from heldout.scoring.evaluator import Evaluator, Thresholds
+from heldout.scoring.pooled_scores import PooledScore
 from heldout.scoring.scores import Score, score_block
 from heldout.splitting.partition import TestSet
 from heldout.stats.intervals import describe_undefined
@@ -112,8 +119,9 @@ class Optimism(Analysis):
     def _create_evaluator(self, context: AnalysisContext) -> Evaluator:
         cohort = context._run.refit_cohort
         baseline = cohort.sample.outcome.fit_baseline(cohort.sample)
+        imputations = impute_cohort(cohort, (), context._run.evaluator.context.seed)
         return Evaluator.create(
-            TestSet.from_single_model(cohort, baseline),
+            attrs.evolve(TestSet.from_single_model(cohort, baseline), imputations=imputations),
             context._run.evaluator.context,
             by=[],
             metrics=self.metrics,
@@ -151,9 +159,21 @@ class _RefitScores:
 
     metrics: Sequence[tuple[View, Sequence[Metric]]]
     threshold: float | None
+    columns: Mapping[str, Any]
+    imputations: Imputations | None
 
     def __call__(self, refit: Refit) -> Array:
-        sample, counts, prediction = refit.sample, refit.counts, refit.model.predict(refit.sample.x)
+        if self.imputations is None:
+            return self._score_table(refit, refit.sample.x)
+        seed = zlib.crc32(refit.counts.tobytes())
+        values = self._score_table(refit, _impute_apart(refit, seed))
+        original = self.imputations.complete(seed % len(self.imputations))
+        values[1::3] = self._score_table(refit, original)[1::3]
+        return values
+
+    def _score_table(self, refit: Refit, x: Features) -> Array:
+        sample = attrs.evolve(refit.sample, columns=self.columns)
+        counts, prediction = refit.counts, refit.model.predict(x)
         repeat = Repeat.from_single_model(len(sample), sample.outcome.fit_baseline(refit.resample))
         # Scaled to the full size, so that a count out of bag estimates the count in all the rows.
         out_of_bag = (counts == 0) * (len(sample) / max(int(np.count_nonzero(counts == 0)), 1))
@@ -164,6 +184,17 @@ class _RefitScores:
             rows = view.pair(sample, prediction, repeat, self.threshold)
             values += [score_block(m, rows, rows.adjust_weights(weights)) for m in metrics]
         return np.concatenate(values)
+
+
+def _impute_apart(refit: Refit, seed: int) -> Features:
+    """Impute the resample, and the rows that it left out, each from its own rows."""
+    values, is_drawn = refit.sample.x.values.copy(), refit.counts > 0
+    for mask, rows in ((is_drawn, refit.resample), (~is_drawn, refit.sample.take(~is_drawn))):
+        # If the rows have no value of a predictor, the model fills the gaps.
+        with contextlib.suppress(DataError):
+            imputations = impute_sample(attrs.evolve(rows, imputer=MultipleImputer(1)), seed)
+            values[mask] = list_tables(rows.x, imputations)[0].values
+    return attrs.evolve(refit.sample.x, values=values)
 
 
 @attrs.frozen(eq=False)
@@ -180,17 +211,19 @@ class _Validation:
         cls, model: OutcomeModel, evaluator: Evaluator, uncertainty: Uncertainty
     ) -> _Validation:
         sample, (repeat,), scores = evaluator.sample, evaluator.repeats, {}
+        predict = model.model.select_uncertainty(uncertainty).predict
         with limit_threads():
-            prediction = model.model.select_uncertainty(uncertainty).predict(sample.x)
+            predictions = list(map(predict, list_tables(sample.x, evaluator.imputations)))
             for view in evaluator.views:
                 if view.is_primary:
-                    rows = view.pair(sample, prediction, repeat, evaluator.threshold)
-                    metrics = view.select_metrics(evaluator.metrics)
-                    scores[view] = [Score.compute(metric, [rows]) for metric in metrics]
+                    parts = [view.pair(sample, p, repeat, evaluator.threshold) for p in predictions]
+                    scores[view] = [
+                        PooledScore.from_parts([Score.compute(metric, [rows]) for rows in parts])
+                        for metric in view.select_metrics(evaluator.metrics)
+                    ]
         assert repeat.baseline is not None
-        gain = _compute_mean_error(sample, repeat.baseline) - _compute_mean_error(
-            sample, prediction
-        )
+        error = np.mean([_compute_mean_error(sample, prediction) for prediction in predictions])
+        gain = _compute_mean_error(sample, repeat.baseline) - float(error)
         return cls(model, evaluator, scores, gain)
 
     def build_measure(self) -> _RefitScores:
@@ -198,7 +231,10 @@ class _Validation:
             (view, [score.metric.plugin for score in scores if _is_refitted(score)])
             for view, scores in self.scores.items()
         ]
-        return _RefitScores(metrics, self.evaluator.threshold)
+        evaluator = self.evaluator
+        return _RefitScores(
+            metrics, evaluator.threshold, evaluator.sample.columns, evaluator.imputations
+        )
 
     def build_tables(self, refit_values: Array) -> Iterator[pd.DataFrame]:
         """Yield the rows of each view."""

@@ -11,6 +11,7 @@ from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
 from heldout.api.output import describe_lost_rows
 from heldout.api.report_builder import ReportBuilder
+from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import RoleKeywords, to_names
 from heldout.data.table import Table, read_table
 from heldout.errors import SettingsError
@@ -18,6 +19,7 @@ from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
+from heldout.imputation.multiple import impute_cohort, list_tables
 from heldout.messages import Failure, Note, report_failures
 from heldout.registry.descriptions import describe_plugin
 from heldout.registry.resolution import Spec, resolve
@@ -53,6 +55,7 @@ def assess(
     cluster: str | Literal[False] | None = None,
     strata: str | Literal[False] | None = None,
     censoring_learner: Spec | None = None,
+    imputer: Spec | None = None,
     seed: int = 1,
     n_jobs: int = -1,
 ) -> Report:
@@ -78,6 +81,8 @@ def assess(
         cluster: The column of clusters, likewise.
         strata: The column of strata, likewise.
         censoring_learner: For a time to event, as in `Assessment`. By default the fit's.
+        imputer: "multiple", as in `Assessment`, imputes `data` for any fit. By default, missing
+            predictors are handled as the fit's were.
         seed: Fixes the resamples.
         n_jobs: The number of cores to use; -1 for all.
 
@@ -100,6 +105,11 @@ def assess(
             f"assess() takes the result of heldout.fit(); got {type(fit).__name__}. For a model "
             "fitted elsewhere, see heldout.fixed_rule() and heldout.evaluate()."
         )
+    if imputer is not None and not is_multiple(imputer):
+        raise SettingsError(
+            f"In assess(), `imputer` can only be 'multiple'; got {imputer!r}. Any other imputer is "
+            "part of a model, so give it to fit()."
+        )
     context, uncertainty = RunContext.create(seed, n_jobs), fit._select_uncertainty(uncertainty)
     table = read_table(data, next(iter(fit.fitted)))
     frame = fit._read_table(table, next(iter(fit.fitted)))
@@ -112,6 +122,7 @@ def assess(
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
+        roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
         notes += code_notes
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         for guard in fitted.select_guards():
@@ -130,8 +141,9 @@ def assess(
         test_set = TestSet.from_single_model(
             cohort, fitted.baseline, fitted.training_range.find_outside(x)
         )
+        imputations = impute_cohort(cohort, to_names(by), seed)
         evaluator = Evaluator.create(
-            test_set,
+            attrs.evolve(test_set, imputations=imputations),
             context,
             by=to_names(by),
             metrics=metrics,
@@ -141,7 +153,11 @@ def assess(
         has_uncertainty = fitted.model.with_uncertainty() is not None
         fit_notes = describe_fit(name, fitted.list_notes(uncertainty), uncertainty, has_uncertainty)
         with allow_threads(context.worker_count):
-            held_out = HeldOut([fitted.predict_rows(frame, cohort.rows, x, uncertainty)], fit_notes)
+            predictions = [
+                fitted.predict_rows(frame, cohort.rows, table, uncertainty)
+                for table in list_tables(x, imputations)
+            ]
+        held_out = HeldOut.from_imputed(predictions, fit_notes)
         notes += [*copy_notes, *cohort.describe_exclusions(), *describe_lost_rows(cohort)]
         settings = attrs.asdict(roles) | {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
         run = Run(
@@ -207,6 +223,7 @@ def crossfit(
         )
         plan = ValidationPlan.from_splitter(cohort, splitter, seed)
         guard_notes = plan.check_learners([resolved])
+        plan.impute_test_rows(to_names(by), seed)
         evaluator = Evaluator.create(
             plan.build_test_set(),
             context,

@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from heldout.arrays import Index
 from heldout.contracts.calibrator import IdentityCalibrator
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.scored import Scored
@@ -25,11 +24,12 @@ from heldout.fitted.fit import Fit
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
+from heldout.imputation.multiple import impute_cohort
 from heldout.labels import Label
 from heldout.registry.resolution import Spec
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
-from heldout.training.cross_fitting import FoldJob, Outputs, cross_fit, train_distribution
+from heldout.training.cross_fitting import FoldJob, Outputs, TestFold, cross_fit, train_distribution
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
@@ -176,6 +176,7 @@ def _predict_held_out(
         seed = derive_learner_seed(fitted.seed)
         training = _restore_training_weights(fitted, cohort)
         partition = Partition(training, training, make_inner_folds(training, seed))
+        partition = partition.impute_test_rows((), seed)
         job = FoldJob(
             fitted.learner, partial(_predict_settings, fitted, cohort), train_distribution
         )
@@ -183,18 +184,18 @@ def _predict_held_out(
         fold = partition.describe_repeat(range(len(partition.folds))).fold
     else:
         fitted.check_levels(sample.x)
-        predictions = _predict_settings(
-            fitted, cohort, fitted.model, sample, np.arange(len(sample))
-        )
+        test = TestFold(sample, np.arange(len(sample)), impute_cohort(cohort, (), fitted.seed))
+        predictions = _predict_settings(fitted, cohort, fitted.model, test)
         fold = None
     return {s: Scored.from_sample(sample, predictions[s], fold) for s in UNCERTAINTY_SETTINGS}
 
 
 def _predict_settings(
-    fitted: OutcomeModel, cohort: Cohort, model: Trained, test: Sample, indices: Index
+    fitted: OutcomeModel, cohort: Cohort, model: Trained, test: TestFold
 ) -> Outputs:
+    x = test.sample.x if test.imputations is None else test.imputations.interleave()
     return {
-        setting: fitted.predict_with(model, cohort.frame, cohort.rows[indices], test.x, setting)
+        setting: fitted.predict_with(model, cohort.frame, cohort.rows[test.indices], x, setting)
         for setting in UNCERTAINTY_SETTINGS
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import pandas as pd
 import scipy
 
 from heldout.analyses.output import AnalysisOutput
@@ -17,11 +18,13 @@ from heldout.api.output import build_result, create_context, create_runner
 from heldout.arrays import Array
 from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import read_cohort, read_features
-from heldout.data.features import Column, Features
+from heldout.data.features import Column, Features, read_column
+from heldout.data.long_form import LongForm
 from heldout.data.roles import Horizons, Labels, OutcomeKind, Roles, to_names
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import SettingsError, format_list
 from heldout.guard.copies import group_copies
+from heldout.imputation.imputations import Imputations
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve_matching
 from heldout.results.result import Result
@@ -46,6 +49,7 @@ def evaluate(
     by: str | Sequence[str] | None = None,
     predictors: str | Sequence[str] | None = None,
     analyses: Spec | Sequence[Spec] | None = None,
+    imputation: str | None = None,
     event: Labels | None = None,
     outcome_kind: OutcomeKind | None = None,
     time: str | None = None,
@@ -81,6 +85,8 @@ def evaluate(
         by: As in `Assessment`.
         predictors: Columns along which the reports check the predictions.
         analyses: As in `Assessment`.
+        imputation: For a table that stacks imputations, the column that numbers them, such as
+            mice's ".imp" or Stata's "_mi_m". 0 marks the original rows. Everything is pooled.
         event: As in `Assessment`.
         outcome_kind: As in `Assessment`.
         time: As in `Assessment`.
@@ -140,40 +146,54 @@ def evaluate(
     for role, name in (("outcome", roles.outcome), ("follow-up time", roles.time)):
         if name in names:
             raise SettingsError(f"The {role} {name!r} cannot also be a prediction.")
-    columns = {name: read_numbers(get_column(frame, name)) for name in names}
-    masks = {"missing prediction": ~np.any([np.isnan(v) for v in columns.values()], axis=0)}
+    # Each column has one row for each imputation.
+    columns = {name: read_numbers(get_column(frame, name))[None] for name in names}
+    x, imputations = read_features(frame, roles), None
+    if imputation is not None:
+        form = LongForm.from_frame(frame, column_names.resolve(imputation), roles.id)
+        columns = {name: values[0, form.indices] for name, values in columns.items()}
+        frame, imputations = _collapse(form, roles, x, column_names.resolve_all(to_names(by)))
+        x = imputations.x.select(x.names)
+    is_missing = np.any([np.isnan(values).any(axis=0) for values in columns.values()], axis=0)
     outcome_type = detect_outcome(frame, roles)
     # The predictors serve only the diagnostics and the censoring model, so they exclude no row.
     cohort = read_cohort(
-        frame, attrs.evolve(roles, predictors=()), outcome_type, required_masks=masks
+        frame,
+        attrs.evolve(roles, predictors=()),
+        outcome_type,
+        required_masks={"missing prediction": ~is_missing},
     )
     if len(cohort.rows) < len(frame):
-        columns = {name: values[cohort.rows] for name, values in columns.items()}
-    cohort, notes = group_copies(cohort, *columns.values())
-    sample = attrs.evolve(cohort.sample, x=read_features(frame, roles).take(cohort.rows))
+        columns = {name: values[:, cohort.rows] for name, values in columns.items()}
+    means = {name: values.mean(axis=0) for name, values in columns.items()}
+    cohort, notes = group_copies(cohort, *means.values())
+    sample = attrs.evolve(cohort.sample, x=x.take(cohort.rows))
     if sample.censoring_table is not None:
-        sample = sample.attach_censoring(censoring_learner, _add_scores(sample.x, columns))
-    cohort = attrs.evolve(cohort, roles=roles, sample=sample)
+        sample = sample.attach_censoring(censoring_learner, _add_scores(sample.x, means))
+    cohort, indices = (
+        attrs.evolve(cohort, roles=roles, sample=sample),
+        range(len(columns[names[0]])),
+    )
     learners = {
-        label: HeldOut(
+        label: HeldOut.from_imputed(
             [
                 outcome_type.parse_predictions(
-                    {k: (name, columns[name]) for k, name in source.items()}
+                    {k: (name, columns[name][i]) for k, name in source.items()}
                 )
+                for i in indices
             ]
         )
         for label, source in sources.items()
     }
     ranked = {name: Marker(np.unique(columns[name])) for name in marker_names}
     for name, marker in ranked.items():
-        learners[name] = HeldOut(
-            [outcome_type.convert_marker(marker.convert_to_risks(columns[name]))]
-        )
+        risks = map(marker.convert_to_risks, columns[name])
+        learners[name] = HeldOut.from_imputed(list(map(outcome_type.convert_marker, risks)))
     test_set = TestSet.from_single_model(
         cohort, None if baseline is None else outcome_type.parse_baseline(baseline)
     )
     evaluator = Evaluator.create(
-        test_set,
+        attrs.evolve(test_set, imputations=imputations and imputations.take(cohort.rows)),
         context,
         by=to_names(by),
         metrics=metrics,
@@ -186,6 +206,7 @@ def evaluate(
         "predictions": {label: list(source.values()) for label, source in sources.items()},
         "markers": marker_names,
         "baseline": baseline,
+        "imputation": imputation,
     }
     run = Run(
         evaluator=attrs.evolve(evaluator, markers=ranked),
@@ -198,6 +219,22 @@ def evaluate(
     runner = create_runner(run, analyses, to_names(by))
     run.held_out = learners
     return build_result(runner, {"data": cohort.compute_digest(*(columns[name] for name in names))})
+
+
+def _collapse(
+    form: LongForm, roles: Roles, x: Features, by: Sequence[str]
+) -> tuple[pd.DataFrame, Imputations]:
+    """Return the incomplete table, and the imputed values of the predictors `x` and of `by`."""
+    for name in dict.fromkeys(name for name in by if name not in x.names):
+        column, values = read_column(get_column(form.frame, name), categorical=True)
+        x = Features((*x.columns, column), np.column_stack([x.values, values]))
+    incomplete = x.values[form.indices[0]]
+    for j, values in enumerate(x.values.T):
+        incomplete[form.find_imputed(values), j] = np.nan
+    imputed = np.array([x.values[rows][np.isnan(incomplete)] for rows in form.indices])
+    design = to_names(filter(None, (roles.weights, roles.cluster, roles.strata)))
+    frame = form.collapse(to_names(filter(None, (roles.outcome, roles.time))), design, x.names)
+    return frame, Imputations(Features(x.columns, incomplete), imputed)
 
 
 def _add_scores(x: Features, columns: Mapping[str, Array]) -> Features:

@@ -13,7 +13,7 @@ from heldout.data.cohort import read_cohort, read_features
 from heldout.data.features import Features
 from heldout.data.roles import RoleKeywords, Roles, to_names
 from heldout.data.table import ColumnNames, Table, get_column, read_table
-from heldout.data.validation import check_training_sample
+from heldout.data.validation import check_training_sample, explain_lost_rows
 from heldout.errors import DataWarning, HeldoutError, SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
@@ -93,7 +93,8 @@ def prepare_jobs(
             if roles.categorical not in features:
                 features[roles.categorical] = read_features(frame, roles)
             cohort = read_cohort(frame, roles, outcome_type, features[roles.categorical])
-            check_training_sample(cohort.sample)
+            with explain_lost_rows(cohort):
+                check_training_sample(cohort.sample)
             check_learner(resolved, cohort.sample)
             jobs[roles.outcome] = TrainingJob(resolved, cohort)
         except HeldoutError as error:

@@ -18,6 +18,7 @@ from heldout.analyses.contract import Analysis
 from heldout.analyses.curves.analysis import Curves
 from heldout.analyses.diagnostics.analysis import REPORT_COLUMNS, build_learner_reports
 from heldout.analyses.groups.analysis import Groups
+from heldout.analyses.missing_values.analysis import MissingValues
 from heldout.analyses.models.analysis import Models
 from heldout.analyses.output import complete_tables
 from heldout.analyses.participants.analysis import Participants
@@ -58,7 +59,7 @@ def create_context(
 
 def describe_lost_rows(cohort: Cohort) -> list[Note]:
     """Return notes if over 5% of the rows were excluded for, or kept with, a missing predictor."""
-    lost = sum(stage.rows for stage in cohort.flow if stage.stage == "missing predictor")
+    lost = cohort.incomplete_row_count
     notes = describe_missing_predictors(cohort, MAX_LOST_PROPORTION)
     if (proportion := lost / (lost + len(cohort.sample))) > MAX_LOST_PROPORTION:
         text = (
@@ -81,7 +82,15 @@ def create_runner(
     notes, settings = describe_outcome(run.testing)
     run.output.notes[:0] = notes
     run.output.settings |= settings | {"seed": run.evaluator.context.seed}
-    core = [Performance(), Curves(), Groups(), Participants(by), Models(final_fit), *selected]
+    core = [
+        Performance(),
+        Curves(),
+        Groups(),
+        Participants(by),
+        MissingValues(),
+        Models(final_fit),
+        *selected,
+    ]
     named = resolve_all("analysis", analyses, outcome) if analyses else []
     return AnalysisRunner.create(run, core, named)
 

@@ -21,9 +21,10 @@ from heldout.api.study_settings import StudySettings
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort, read_cohort
+from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import Table, has_column, read_table
-from heldout.data.validation import check_training_sample
+from heldout.data.validation import check_training_sample, explain_lost_rows
 from heldout.execution.context import RunContext
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.missing_codes import apply_missing_codes
@@ -54,12 +55,14 @@ def run_study(
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
     cohort = read_cohort(frame, roles, detect_outcome(frame, roles))
-    check_training_sample(cohort.sample)
     training = cohort.select(study.predictors)
-    plan = _plan_validation(study, training, test)
+    with explain_lost_rows(cohort):
+        check_training_sample(cohort.sample)
+        plan = _plan_validation(study, training, test)
     guard_notes = plan.check_learners(learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
+    plan.impute_test_rows(by, study.seed)
     evaluator = Evaluator.create(
         plan.build_test_set(),
         context,
@@ -155,12 +158,15 @@ def _plan_outcome_regression(
     assert study.exposure is not None
     regressors = _list_regressors(study)
     if study.imputer is not None:
-        roles = attrs.evolve(_build_roles(study, regressors), imputer=None)
+        roles = _build_roles(study, [*regressors, *study.predictors])
+        if not is_multiple(study.imputer):
+            roles = attrs.evolve(roles, predictors=regressors, imputer=None)
         cohort = read_cohort(cohort.frame, roles, cohort.sample.outcome)
-        check_training_sample(cohort.sample)
+        with explain_lost_rows(cohort):
+            check_training_sample(cohort.sample)
     return OutcomeRegression.create(
         learners,
-        group_copies(cohort.select(regressors))[0],
+        group_copies(cohort if is_multiple(study.imputer) else cohort.select(regressors))[0],
         context,
         exposure=study.exposure,
         exposed=study.exposed,
@@ -169,4 +175,5 @@ def _plan_outcome_regression(
         propensity_learner=study.propensity_learner,
         refit_resampler=study.refit_resampler,
         by=study.by,
+        regressors=regressors,
     )

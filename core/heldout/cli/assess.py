@@ -53,6 +53,9 @@ def assess(
     weights: Annotated[str | None, _make_option("Sampling weights. By default the fit's.")] = None,
     cluster: Annotated[str | None, _make_option("Sampling clusters, likewise.")] = None,
     strata: Annotated[str | None, _make_option("Sampling strata, likewise.")] = None,
+    imputer: Annotated[
+        str | None, _make_option('"multiple" imputes the table for any fit.')
+    ] = None,
     censoring_learner: Annotated[
         str | None, _make_option("The censoring model: kaplan_meier, or a learner such as cox.")
     ] = None,
@@ -101,6 +104,7 @@ def assess(
         cluster=cluster,
         strata=strata,
         censoring_learner=censoring_learner,
+        imputer=imputer,
         seed=seed,
         n_jobs=jobs,
     )

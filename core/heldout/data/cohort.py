@@ -13,6 +13,7 @@ from heldout.data.cells import read_labels
 from heldout.data.class_labels import read_numbers
 from heldout.data.features import Column, Features, read_column
 from heldout.data.imputer_spec import bind_imputer
+from heldout.data.long_form import check_unstacked
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import DESIGN_ROLES, Roles
 from heldout.data.sample import Sample, normalize_weights
@@ -133,6 +134,7 @@ def read_cohort(
         required_columns: Further columns in which a row must have a value.
         required_masks: Maps a further reason for exclusion to the rows that it does not exclude.
     """
+    check_unstacked(frame)
     y = outcome.encode(frame)
     x = read_features(frame, roles) if features is None else features
     masks, time = {"missing outcome": ~np.isnan(y)}, outcome.encode_time(frame)

@@ -32,6 +32,12 @@ class Imputations:
         values[np.isnan(values)] = self.values[index]
         return Features(self.x.columns, values)
 
+    def interleave(self) -> Features:
+        """Return one completed table, whose rows take the imputations in turn."""
+        values, rows = self.x.values.copy(order="K"), np.nonzero(np.isnan(self.x.values))[0]
+        values[np.isnan(values)] = self.values[rows % len(self), np.arange(len(rows))]
+        return Features(self.x.columns, values)
+
     def predict(self, predict: Callable[[Features], Predictive]) -> list[Predictive]:
         """Return each imputation's predictions. A complete row is predicted only once."""
         is_incomplete = np.isnan(self.x.values).any(axis=1)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from heldout.arrays import Array
+from heldout.arrays import Array, LazySequence
+from heldout.data.cohort import Cohort
 from heldout.data.features import Column, Features
-from heldout.data.groups import Group
+from heldout.data.groups import Group, read_groups
 from heldout.data.imputer_spec import MultipleImputer
 from heldout.data.sample import Sample
 from heldout.data.validation import check_observed
+from heldout.errors import DataError
 from heldout.execution.seeds import Stream, make_generator
 from heldout.execution.tasks import limit_threads
 from heldout.imputation.chained_equations import draw_imputations
@@ -42,6 +44,19 @@ def impute_sample(
         return draw_imputations(sample.x, auxiliary, sample.counts, count, rng)
 
 
+def impute_cohort(cohort: Cohort, by: Sequence[str], seed: int) -> Imputations | None:
+    """As `impute_sample`, for a table of new rows that are all scored."""
+    if not isinstance(cohort.sample.imputer, MultipleImputer):
+        return None
+    groups = read_groups(cohort, by, np.arange(len(cohort.sample)))
+    return impute_sample(cohort.sample, seed, 1, groups, "the test rows")
+
+
+def list_tables(x: Features, imputations: Imputations | None) -> Sequence[Features]:
+    """Return each completion of `x` or, if there are no `imputations`, `x` alone."""
+    return [x] if imputations is None else LazySequence(imputations.complete, len(imputations))
+
+
 def reduce_imputations(sample: Sample) -> Sample:
     """Return the sample as a refit imputes it."""
     if not isinstance(sample.imputer, MultipleImputer):
@@ -50,18 +65,24 @@ def reduce_imputations(sample: Sample) -> Sample:
 
 
 def complete_groups(groups: Sequence[Group], imputations: Imputations, index: int) -> list[Group]:
-    """Assign each row that lacks a `by` value to the group of its imputed value."""
+    """Move each row that lacks a `by` value to the group of its imputed value."""
     x, completed = imputations.x, []
-    values = imputations.complete(index).values if groups else x.values
+    table = imputations.complete(index) if groups else x
     for group in groups:
-        if group.by not in x.names or not np.isnan(x.select([group.by]).values).any():
+        if group.by not in x.names:
             completed.append(group)
             continue
-        j = x.names.index(group.by)
-        observed = x.values[group.members, j]
-        if not np.isnan(observed).all():
-            is_imputed = np.isnan(x.values[:, j]) & np.isin(values[:, j], observed)
-            completed.append(Group(group.by, group.label, group.members | is_imputed, True))
+        before, after = (features.select([group.by]).values[:, 0] for features in (x, table))
+        is_missing, observed = np.isnan(before), before[group.members]
+        if not (np.isin(after[is_missing], before) | np.isnan(after[is_missing])).all():
+            raise DataError(
+                f"The `by` column {group.by!r} has imputed values that no row was observed to have."
+            )
+        members = group.members & ~is_missing | is_missing & np.isin(after, observed)
+        if np.isnan(observed).all():
+            members = np.isnan(after)
+        if members.any():
+            completed.append(Group(group.by, group.label, members, bool(is_missing.any())))
     return completed
 
 

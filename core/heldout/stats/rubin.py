@@ -123,7 +123,7 @@ def widen_interval(interval: Interval, estimate: float, estimates: Array, df: fl
         interval: From a variance that already includes that between the imputations.
         estimates: The estimate in each imputation.
     """
-    if not interval.se > 0:
+    if not interval.se > 0 or not np.isfinite(estimates).all():
         return attrs.evolve(interval, fmi=np.nan)
     information = MissingInformation.from_estimates(estimates, interval.se**2)
     if information.proportion == 0:

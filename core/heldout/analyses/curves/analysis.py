@@ -1,6 +1,6 @@
 """The tables and figures of each learner's predictions, as the outcome type chooses them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,6 +9,7 @@ import pandas as pd
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.curves.precision_recall import build_precision_recall_curve
+from heldout.analyses.imputed_tables import pool_tables
 from heldout.analyses.output import AnalysisOutput, concatenate_tables, stack_by_key
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import (
@@ -94,8 +95,8 @@ class Curves(Analysis):
     }
 
     def run(self, context: AnalysisContext) -> AnalysisOutput:
-        evaluation = context._run.evaluation
-        parts = {k: concatenate_tables(_build_curves(evaluation, k)) for k in context.learners}
+        evaluations = list(context._run.evaluation.iterate_imputations())
+        parts = {k: concatenate_tables(_build_curves(evaluations, k)) for k in context.learners}
         return AnalysisOutput(tables=stack_by_key("learner", parts))
 
     @classmethod
@@ -110,11 +111,15 @@ class Curves(Analysis):
         return Section(figures=figures, blocks=contents)
 
 
-def _build_curves(evaluation: Evaluation, label: str) -> Iterator[dict[str, pd.DataFrame]]:
-    marker = evaluation.evaluator.markers.get(label)
-    for view, scored in evaluation.scored.items():
+def _build_curves(
+    evaluations: Sequence[Evaluation], label: str
+) -> Iterator[dict[str, pd.DataFrame]]:
+    """`evaluations` has one entry for each imputation."""
+    marker = evaluations[0].evaluator.markers.get(label)
+    for view in evaluations[0].evaluator.views:
         if view.has_rows:
-            tables = view.outcome.build_curves(rows := scored[label][0])
+            scored = [evaluation.scored[view][label][0] for evaluation in evaluations]
+            tables = pool_tables(list(map(view.outcome.build_curves, scored)))
             if "roc" in tables:
-                tables["precision_recall"] = build_precision_recall_curve(tables["roc"], rows)
+                tables["precision_recall"] = build_precision_recall_curve(tables["roc"], scored[0])
             yield view.label_tables(marker.restore_tables(tables) if marker else tables)

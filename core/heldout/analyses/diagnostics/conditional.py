@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from heldout.analyses.suppression import MIN_GROUP_SIZE
 from heldout.arrays import Array, Index
 from heldout.contracts.calibration_tests import CalibrationTests, DriftWording, LevelTest
 from heldout.contracts.scored import Scored
@@ -43,7 +42,6 @@ class Covariate:
         indices: The rows that are tested, or None for all.
         group: The `by` group within which they lie, if any.
         smoother: That of a numeric covariate with enough rows.
-        values: That covariate in those rows.
     """
 
     name: str
@@ -51,7 +49,6 @@ class Covariate:
     indices: Index | None
     group: Group | None = None
     smoother: Smoother | None = None
-    values: Array | None = None
 
     def run_test(self, rows: Scored, tests: CalibrationTests) -> ConditionalTest:
         rows = rows if self.indices is None else rows.take(self.indices)
@@ -65,31 +62,7 @@ class Covariate:
         curves, note = tests.fit_drift(rows, self.smoother)
         location, scale = (curves[p].find_peak() if p in curves else TestResult() for p in PARTS)
         grid = np.array([self.smoother.grid, self.smoother.cumulative])
-        regions = {
-            part: self._measure_region(rows, tests, part, _locate_drift(grid, curve))
-            for part, curve in curves.items()
-            if curve.p < 0.05
-        }
-        result = LevelTest(location, scale, note)
-        return attrs.evolve(test, result=result, grid=grid, curves=curves, regions=regions)
-
-    def _measure_region(
-        self, rows: Scored, tests: CalibrationTests, part: str, region: Region
-    ) -> Region:
-        """Replace the smooth's drift by that of the region's own rows.
-
-        The drift is NaN if the two differ in sign, or if the usual wording would misstate it.
-        """
-        assert self.values is not None
-        indices = np.flatnonzero((self.values >= region.low) & (self.values <= region.high))
-        if len(indices) < MIN_GROUP_SIZE:
-            return region._replace(drift=np.nan)
-        if np.ptp(values := self.values[indices]) == 0:
-            region = region._replace(low=values[0] + 0.0, high=values[0] + 0.0)
-        result = tests.test_level(rows.take(indices))
-        drift = getattr(result, part).drift
-        is_confirmed = drift * region.drift > 0 and result.get_wording(part) is None
-        return region._replace(drift=drift if is_confirmed else np.nan)
+        return attrs.evolve(test, result=LevelTest(location, scale, note), grid=grid, curves=curves)
 
 
 @attrs.frozen(eq=False)
@@ -158,7 +131,7 @@ def _split_covariate(
             Smoother.from_covariate(values[indices], weights[indices]) if is_smoothed else None
         )
         selected = None if len(indices) == len(values) else indices
-        yield Covariate(column.name, "", selected, group, smoother, values[indices])
+        yield Covariate(column.name, "", selected, group, smoother)
     if group is None and is_missing.any():
         yield Covariate(column.name, "(missing)", np.flatnonzero(is_missing))
 
@@ -197,7 +170,7 @@ def build_drift_table(
     )
 
 
-def _locate_drift(grid: Array, curve: DriftCurve) -> Region:
+def locate_drift(grid: Array, curve: DriftCurve) -> Region:
     """Return the most significant drift, and a range around it with a tenth of the rows or more."""
     (values, cumulative), z = grid, curve.fitted / np.maximum(curve.se, 1e-300)
     proportions, peak = np.diff(cumulative, prepend=0), int(np.abs(z).argmax())

@@ -10,24 +10,30 @@ import pandas as pd
 
 from heldout.analyses.diagnostics.conditional import (
     ConditionalTest,
+    Region,
     build_conditional_table,
     build_drift_table,
     iterate_covariates,
+    locate_drift,
 )
 from heldout.analyses.diagnostics.findings import (
     describe_drifts,
     describe_reversal,
     select_findings,
 )
+from heldout.analyses.diagnostics.pooled_tests import pool_conditional_tests, pool_level_tests
+from heldout.analyses.imputed_tables import pool_tables, stack_imputations
 from heldout.analyses.output import concatenate_tables, stack_by_key
 from heldout.analyses.suppression import MIN_GROUP_SIZE
-from heldout.contracts.calibration_tests import Claim, add_prefix
+from heldout.arrays import Mask
+from heldout.contracts.calibration_tests import Claim, LevelTest, add_prefix
 from heldout.contracts.outcome_type import OutcomeType, View
 from heldout.contracts.scored import Scored
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure, Note, join_notes
 from heldout.scoring.evaluation import Evaluation
 from heldout.scoring.evaluator import Evaluator
+from heldout.scoring.pooled_scores import PooledScore
 from heldout.scoring.scores import Score
 from heldout.stats.multiplicity import adjust_holm
 
@@ -48,14 +54,15 @@ class LearnerDiagnostics:
 
 def diagnose_learners(evaluation: Evaluation) -> dict[str, LearnerDiagnostics]:
     """Return each surviving learner's four tables, from the first repeat."""
+    evaluations = list(evaluation.iterate_imputations())
     first_repeats = {
-        (view, label): repeats[0]
-        for view, scored in evaluation.scored.items()
-        for label, repeats in scored.items()
-        if view.has_rows and label in evaluation.diagnosed_labels
+        (view, label): [part.scored[view][label][0] for part in evaluations]
+        for view in evaluation.evaluator.views
+        for label in evaluation.diagnosed_labels
+        if view.has_rows
     }
     with limit_threads():
-        results = _run_diagnostics(evaluation.evaluator, first_repeats)
+        results = _run_diagnostics([part.evaluator for part in evaluations], first_repeats)
     for label, diagnostics in results.items():
         diagnostics.notes += evaluation.successes[label].notes
     return results
@@ -82,30 +89,27 @@ def build_report_tables(
 
 
 def _run_diagnostics(
-    evaluator: Evaluator, scored: Mapping[tuple[View, str], Scored]
+    evaluators: Sequence[Evaluator], scored: Mapping[tuple[View, str], Sequence[Scored]]
 ) -> dict[str, LearnerDiagnostics]:
-    """The smoothers are computed once for all learners."""
-    sample, outside = evaluator.sample, evaluator.repeats[0].outside
-    tests: dict[tuple[View, str], list[ConditionalTest]] = {
-        key: []
-        for key, rows in scored.items()
-        if key[0].is_tested and rows.distribution is not None
-    }
-    for covariate in (
-        iterate_covariates(sample.x, evaluator.groups, sample.case_weights) if tests else ()
-    ):
-        for (view, label), results in tests.items():
-            results.append(covariate.run_test(scored[view, label], view.outcome.calibration_tests))
+    """The sequences have one entry for each imputation."""
+    sample, outside = evaluators[0].sample, evaluators[0].repeats[0].outside
+    tested = {k: v for k, v in scored.items() if k[0].is_tested and v[0].distribution is not None}
+    by_imputation = [
+        _test_covariates(evaluator, {key: parts[index] for key, parts in tested.items()})
+        for index, evaluator in enumerate(evaluators)
+    ]
+    tests = {key: pool_conditional_tests([part[key] for part in by_imputation]) for key in tested}
     outputs = {label: LearnerDiagnostics() for _, label in scored}
-    for (view, label), rows in scored.items():
-        runner = _DiagnosticsRunner(evaluator, view, rows, outputs[label])
+    for (view, label), parts in scored.items():
+        runner = _DiagnosticsRunner(evaluators, view, parts, outputs[label])
         tables = runner.build_summary_tables() if view.is_primary else {}
         if view.is_tested:
             tables |= runner.build_calibration_tables(tests.get((view, label)))
         outputs[label].tables = concatenate_tables(
             [outputs[label].tables, view.label_tables(tables)]
         )
-        rows.clear_cache()
+        for rows in parts:
+            rows.clear_cache()
     if outside is not None and outside.any():
         text = (
             f"{outside.sum():,} of the {len(sample):,} rows have a predictor outside the training "
@@ -116,44 +120,54 @@ def _run_diagnostics(
     return outputs
 
 
+def _test_covariates(
+    evaluator: Evaluator, scored: Mapping[tuple[View, str], Scored]
+) -> dict[tuple[View, str], list[ConditionalTest]]:
+    """The smoothers are computed once for all learners."""
+    sample, tests = evaluator.sample, {key: list[ConditionalTest]() for key in scored}
+    covariates = iterate_covariates(sample.x, evaluator.groups, sample.case_weights)
+    for covariate in covariates if scored else ():
+        for (view, label), rows in scored.items():
+            tests[view, label].append(covariate.run_test(rows, view.outcome.calibration_tests))
+    return tests
+
+
 @attrs.frozen(eq=False)
 class _DiagnosticsRunner:
-    """Builds the tables of one learner in one view, and adds its claims and notes to `output`."""
+    """Builds the tables of one learner in one view, and adds its claims and notes to `output`.
 
-    evaluator: Evaluator
+    `evaluators` and `parts` have one entry for each imputation.
+    """
+
+    evaluators: Sequence[Evaluator]
     view: View
-    rows: Scored
+    parts: Sequence[Scored]
     output: LearnerDiagnostics
 
     def build_summary_tables(self) -> dict[str, pd.DataFrame]:
         """Return `overall` and `scores`."""
-        rows, outside = self.rows, self.evaluator.repeats[0].outside
+        evaluator = self.evaluators[0]
+        rows, outside = evaluator.rows, evaluator.repeats[0].outside
         codes = np.full(len(rows), 2, np.int8) if outside is None else outside.view(np.int8)
         support = pd.Categorical.from_codes(codes, pd.Index(["inside", "outside", "unknown"]))
-        scores = self.view.outcome.score_rows(rows)
-        return {
-            "overall": pd.DataFrame([self._score_table_row("overall", rows)]),
-            "scores": pd.DataFrame(
-                {
-                    "row": self.evaluator.rows,
-                    **self.evaluator.identifiers,
-                    **scores,
-                    "support": support,
-                },
-                copy=False,
-            ),
-        }
+        keys = {"row": rows, **evaluator.identifiers}
+        scores = [
+            {"scores": pd.DataFrame(keys | columns | {"support": support}, copy=False)}
+            for columns in map(self.view.outcome.score_rows, self.parts)
+        ]
+        overall = pd.DataFrame([self._score_table_row("overall", self.parts)])
+        return {"overall": overall} | stack_imputations(scores)
 
     def build_calibration_tables(
         self, tests: list[ConditionalTest] | None
     ) -> dict[str, pd.DataFrame]:
         """Return `marginal`, `conditional`, `tail` and the plots. A bare point has no `tests`."""
-        rows, calibration_tests = self.rows, self.view.outcome.calibration_tests
+        rows, calibration_tests = self.parts[0], self.view.outcome.calibration_tests
         marginal = [
-            {"by": group.by, "group": group.label}
-            | self._score_table_row("marginal", rows.take(np.flatnonzero(group.members)))
-            for group in self.evaluator.groups
-        ] or [{"by": "", "group": "all"} | self._score_table_row("marginal", rows)]
+            {"by": groups[0].by, "group": groups[0].label}
+            | self._score_table_row("marginal", self._take([group.members for group in groups]))
+            for groups in zip(*(evaluator.groups for evaluator in self.evaluators), strict=True)
+        ] or [{"by": "", "group": "all"} | self._score_table_row("marginal", self.parts)]
         tables = {
             "marginal": pd.DataFrame(marginal),
             "conditional": build_conditional_table(tests or []),
@@ -162,9 +176,10 @@ class _DiagnosticsRunner:
         if tests is None:
             self.output.notes.append(Note("scoring", "caveat", _POINT_PREDICTION_NOTE))
             return tables
-        tail = [
+        tails = [{"tail": pd.DataFrame(calibration_tests.test_tails(p))} for p in self.parts]
+        tail: list[dict[Any, Any]] = [
             {"note": "too few clusters for a test" if np.isnan(row["p_value"]) else ""} | row
-            for row in calibration_tests.test_tails(rows)
+            for row in pool_tables(tails)["tail"].to_dict("records")
         ]
         tables["tail"] = pd.DataFrame(tail).pipe(lambda table: table[[*table.columns[1:], "note"]])
         claims = [
@@ -176,24 +191,65 @@ class _DiagnosticsRunner:
         ]
         table_p = adjust_holm(np.array([claim.p_value for claim in claims]))
         claims = [claim._replace(table_p=p) for claim, p in zip(claims, table_p, strict=True)]
-        claims += describe_drifts(
-            calibration_tests.wording, calibration_tests.test_level(rows), tests
-        )
+        tests = list(map(self._add_regions, tests))
+        claims += describe_drifts(calibration_tests.wording, self._test_level(self.parts), tests)
         claims = describe_reversal(rows, self.view.outcome.has_classes, claims)
         if text := calibration_tests.describe_precision(rows):
             self.output.imprecision.append(add_prefix(self.view.prefix, text))
         self.output.claims += [claim.add_prefix(self.view.prefix) for claim in claims]
-        return tables | calibration_tests.build_plot_tables(
-            rows, self.evaluator.sample.x, self.evaluator.groups
+        return tables | pool_tables(
+            [
+                calibration_tests.build_plot_tables(part, evaluator.sample.x, evaluator.groups)
+                for part, evaluator in zip(self.parts, self.evaluators, strict=True)
+            ]
         )
 
-    def _score_table_row(self, table: str, rows: Scored) -> dict[str, Any]:
+    def _take(self, masks: Sequence[Mask]) -> list[Scored]:
+        return [p.take(np.flatnonzero(mask)) for p, mask in zip(self.parts, masks, strict=True)]
+
+    def _test_level(self, parts: Sequence[Scored]) -> LevelTest:
+        return pool_level_tests(list(map(self.view.outcome.calibration_tests.test_level, parts)))
+
+    def _add_regions(self, test: ConditionalTest) -> ConditionalTest:
+        """Find where each significant smooth drifts most."""
+        regions = {
+            part: self._measure_region(test, part, locate_drift(test.grid, curve))
+            for part, curve in test.curves.items()
+            if test.grid is not None and curve.p < 0.05
+        }
+        return attrs.evolve(test, regions=regions)
+
+    def _measure_region(self, test: ConditionalTest, part: str, region: Region) -> Region:
+        """Replace the smooth's drift by that of the region's own rows.
+
+        The drift is NaN if the two differ in sign, or if the usual wording would misstate it.
+        """
+        values = np.array(
+            [e.sample.x.select([test.covariate]).values[:, 0] for e in self.evaluators]
+        )
+        masks = (values >= region.low) & (values <= region.high)
+        if test.group is not None:
+            index = [(g.by, g.label) for g in self.evaluators[0].groups].index(
+                (test.group.by, test.group.label)
+            )
+            masks &= [evaluator.groups[index].members for evaluator in self.evaluators]
+        if masks.sum(axis=1).min() < MIN_GROUP_SIZE:
+            return region._replace(drift=np.nan)
+        if np.ptp(inside := values[masks]) == 0:
+            region = region._replace(low=inside[0] + 0.0, high=inside[0] + 0.0)
+        result = self._test_level(self._take(list(masks)))
+        drift = getattr(result, part).drift
+        is_confirmed = drift * region.drift > 0 and result.get_wording(part) is None
+        return region._replace(drift=drift if is_confirmed else np.nan)
+
+    def _score_table_row(self, table: str, parts: Sequence[Scored]) -> dict[str, Any]:
+        report_metrics = self.evaluators[0].report_metrics
         scores = [
-            Score.compute(metric, [rows])
-            for metric in self.view.select_metrics(self.evaluator.report_metrics)
+            PooledScore.from_parts([Score.compute(metric, [rows]) for rows in parts])
+            for metric in self.view.select_metrics(report_metrics)
             if (metric.plugin.table or "overall") == table
             # A class has no row in `overall`, so a named binary metric goes in `marginal`.
-            or (not self.view.is_primary and metric in self.evaluator.report_metrics)
+            or (not self.view.is_primary and metric in report_metrics)
         ]
         labels_by_note = defaultdict(list)
         for score in scores:

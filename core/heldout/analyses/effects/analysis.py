@@ -84,9 +84,12 @@ class Effects(Analysis):
 
     def run(self, context: AnalysisContext) -> AnalysisOutput:
         output = self.regression.estimate(context.tables["metrics"])
-        if context.settings["imputer"] is not None:
+        if context.settings["imputer"] is not None and self.regression.imputations is None:
             count = format_count(len(self.regression.problem.cohort.sample), "complete row")
-            text = f"Effects use the {count}: imputed values would bias them and their intervals."
+            text = (
+                f"Effects use the {count}: single imputation would bias them and their intervals. "
+                'To use all the rows, set imputer="multiple".'
+            )
             output.notes.append(Note("effects", "caveat", text))
         return output
 

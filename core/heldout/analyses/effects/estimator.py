@@ -18,6 +18,7 @@ from heldout.data.roles import OutcomeKind
 from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
+from heldout.stats.rubin import pool_covariances, pool_replicates
 from heldout.stats.weights import Memoized
 
 type _OptionalMeans = ScenarioMeans | None
@@ -28,21 +29,43 @@ class ScenarioMeans:
     """One learner's mean outcomes in one target by one estimator: unexposed, then exposed.
 
     Attributes:
-        means: NaN if they could not be estimated, and `notes` then gives the reason.
+        estimates: NaN if they could not be estimated, and `notes` then gives the reason.
         refits: The means in each replicate, shape (replicates, 2); NaN where undefined.
         covariance: Their covariance, if it comes from the influence function and not from refits.
         debiased: The aipw means, whose interval that of the refits must span, if it is biased.
         spread: The sd across people of each scenario's predictions, and of their difference.
         failure: Set if the learner raised an error, in the fit or in some refits.
+        imputed: Under multiple imputation, the means in each, shape (imputations, 2).
     """
 
-    means: Array = attrs.field(factory=lambda: np.full(2, np.nan))
+    estimates: Array = attrs.field(factory=lambda: np.full(2, np.nan))
     notes: tuple[str, ...] = ()
     refits: Array = attrs.field(factory=lambda: np.empty((0, 2)))
     covariance: Array | None = None
     debiased: _OptionalMeans = None
     spread: Array = attrs.field(factory=lambda: np.full(3, np.nan))
     failure: Failure | None = None
+    imputed: Array | None = None
+
+    @classmethod
+    def pool(cls, parts: Sequence[ScenarioMeans]) -> ScenarioMeans:
+        """Pool the imputations' means by Rubin's rules, with the notes of the first."""
+        if undefined := [part for part in parts if np.isnan(part.estimates).any()]:
+            return undefined[0]
+        means, covariance = np.array([part.estimates for part in parts]), None
+        if parts[0].covariance is not None:
+            covariance = pool_covariances(means, np.array([part.covariance for part in parts]))[0]
+        debiased = [part.debiased for part in parts if part.debiased is not None]
+        return cls(
+            means.mean(axis=0),
+            parts[0].notes,
+            pool_replicates(means, [part.refits for part in parts]),
+            covariance,
+            cls.pool(debiased) if debiased else None,
+            np.mean([part.spread for part in parts], axis=0),
+            next((part.failure for part in parts if part.failure), None),
+            means,
+        )
 
     @classmethod
     def from_failure(cls, failure: Failure) -> ScenarioMeans:
@@ -59,6 +82,7 @@ class EffectProblem(Memoized):
         replicates: The replicates for refits, or None.
         targets: What to estimate. Each has exposed and unexposed rows.
         is_bias_only: Cross-fitting only widens another estimator's limits, so few repeats suffice.
+        imputation_count: The number of completed tables that share the work, if this is one.
     """
 
     learners: Sequence[LabelledPlugin[Learner]]
@@ -69,6 +93,7 @@ class EffectProblem(Memoized):
     context: RunContext
     targets: Sequence[Target]
     is_bias_only: bool = False
+    imputation_count: int = 1
 
 
 class Estimator(abc.ABC):

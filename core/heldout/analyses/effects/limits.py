@@ -8,6 +8,7 @@ from heldout.arrays import Array
 from heldout.contracts.estimand import Estimand
 from heldout.messages import join_notes
 from heldout.stats.intervals import Interval, compute_bootstrap_interval, compute_t_interval
+from heldout.stats.rubin import widen_interval
 from heldout.stats.survey import SurveyDesign
 
 
@@ -22,31 +23,36 @@ class Effect:
     percentile_lower: float = np.nan
     percentile_upper: float = np.nan
     note: str = ""
+    fmi: float | None = None
 
 
-def estimate_effect(estimand: Estimand, fit: ScenarioMeans, design: SurveyDesign) -> Effect:
-    """Apply `estimand` to `fit`. `design` is that of the rows that were averaged."""
-    if np.isnan(fit.means).any():
+def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesign) -> Effect:
+    """Apply `estimand` to `means`. `design` is that of the rows that were averaged."""
+    if np.isnan(means.estimates).any():
         return Effect()
-    values = _apply_estimand(estimand, np.vstack([fit.means, fit.refits]))
+    values = _apply_estimand(estimand, np.vstack([means.estimates, means.refits]))
     estimate, note = float(values[0]), ""
     if np.isnan(estimate):
-        note = f"undefined at means of {fit.means[0]:g} and {fit.means[1]:g}"
+        note = f"undefined at means of {means.estimates[0]:g} and {means.estimates[1]:g}"
     if estimand.base_estimand is not None:
-        base = estimate_effect(estimand.base_estimand, fit, design)
+        base = estimate_effect(estimand.base_estimand, means, design)
         return _transform_effect(estimand, base, Effect(estimate, note=note))
     if note:
         return Effect(note=note)
-    if fit.covariance is not None:
-        interval = _compute_influence_interval(estimand, estimate, fit, design)
-        return Effect(estimate, interval.se, interval.lower, interval.upper, note=interval.note)
+    if means.covariance is not None:
+        interval = _compute_influence_interval(estimand, estimate, means, design)
+        interval = _allow_for_imputation(interval, estimand, estimate, means, design)
+        limits = interval.se, interval.lower, interval.upper
+        return Effect(estimate, *limits, note=interval.note, fmi=interval.fmi)
     percentiles = compute_bootstrap_interval(estimate, values[1:], None)
     interval = percentiles
     if design.cluster is not None:
         interval = _compute_cluster_interval(estimand, values, design.df)
-    if fit.debiased is not None:
-        debiased = estimate_effect(estimand, fit.debiased, design)
-        interval = _allow_for_bias(interval, values, debiased, fit.debiased.notes)
+    interval = _allow_for_imputation(interval, estimand, estimate, means, design)
+    fmi = interval.fmi
+    if means.debiased is not None:
+        debiased = estimate_effect(estimand, means.debiased, design)
+        interval = _allow_for_bias(interval, values, debiased, means.debiased.notes)
     return Effect(
         estimate,
         interval.se,
@@ -55,6 +61,7 @@ def estimate_effect(estimand: Estimand, fit: ScenarioMeans, design: SurveyDesign
         percentiles.lower,
         percentiles.upper,
         interval.note,
+        fmi,
     )
 
 
@@ -78,7 +85,21 @@ def _transform_effect(estimand: Estimand, base: Effect, effect: Effect) -> Effec
     lower, upper, description = transform_defined(base.lower, base.upper)
     percentiles = transform_defined(base.percentile_lower, base.percentile_upper)[:2]
     note = join_notes(description, effect.note, base.note)
-    return Effect(effect.estimate, np.nan, lower, upper, *percentiles, note)
+    return Effect(effect.estimate, np.nan, lower, upper, *percentiles, note, base.fmi)
+
+
+def _allow_for_imputation(
+    interval: Interval,
+    estimand: Estimand,
+    estimate: float,
+    means: ScenarioMeans,
+    design: SurveyDesign,
+) -> Interval:
+    if means.imputed is None:
+        return interval
+    estimates = _apply_estimand(estimand, means.imputed)
+    widened = widen_interval(interval, estimate, estimates, max(design.df, 1))
+    return attrs.evolve(widened, lower=max(widened.lower, 0.0)) if estimand.ratio else widened
 
 
 def _allow_for_bias(
@@ -110,16 +131,16 @@ def _compute_cluster_interval(estimand: Estimand, values: Array, df: int) -> Int
 
 
 def _compute_influence_interval(
-    estimand: Estimand, estimate: float, fit: ScenarioMeans, design: SurveyDesign
+    estimand: Estimand, estimate: float, means: ScenarioMeans, design: SurveyDesign
 ) -> Interval:
     """Apply the delta method with a numerical gradient, which suits any estimand."""
-    assert fit.covariance is not None
-    steps = 1e-4 * np.sqrt(np.maximum(np.diag(fit.covariance), 1e-24))
+    assert means.covariance is not None
+    steps = 1e-4 * np.sqrt(np.maximum(np.diag(means.covariance), 1e-24))
     above, below = (
-        _apply_estimand(estimand, fit.means + sign * np.diag(steps)) for sign in (1, -1)
+        _apply_estimand(estimand, means.estimates + sign * np.diag(steps)) for sign in (1, -1)
     )
     gradient = (above - below) / (2 * steps)
-    se = float(np.sqrt(np.maximum(gradient @ fit.covariance @ gradient, 0)))
+    se = float(np.sqrt(np.maximum(gradient @ means.covariance @ gradient, 0)))
     interval = compute_t_interval(estimate, se, design.df)
     if not estimand.ratio or np.isnan(interval.se):
         return interval

@@ -20,7 +20,13 @@ from heldout.errors import DataError
 from heldout.messages import Failure
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
-from heldout.training.cross_fitting import CrossFitResult, FoldJob, Outputs, cross_fit_in_workers
+from heldout.training.cross_fitting import (
+    CrossFitResult,
+    FoldJob,
+    Outputs,
+    TestFold,
+    cross_fit_in_workers,
+)
 from heldout.training.trained import Trained
 
 # The folds' share of an estimate's variance falls as rows are added, while their cost rises.
@@ -130,7 +136,7 @@ def make_balanced_folds(sample: Sample, exposed: Index, seed: int) -> list[Fold]
 def _make_repeated_folds(problem: EffectProblem, exposed: Index) -> list[list[Fold]]:
     """Return the folds of each repeat in which every training set is usable."""
     sample, seed = problem.cohort.sample, problem.context.learner_seed
-    row_budget = 0 if problem.is_bias_only else _REPEATED_ROW_BUDGET
+    row_budget = 0 if problem.is_bias_only else _REPEATED_ROW_BUDGET // problem.imputation_count
     repeat_count = min(max(row_budget // len(sample), _MIN_REPEATS), _MAX_REPEATS)
     repeats = []
     for repeat in range(repeat_count):
@@ -170,11 +176,11 @@ class _InterceptOnly(Learner, Model):
         return np.full(len(x), self.mean)
 
 
-def _predict_mean(model: Trained, test: Sample, indices: Index) -> Outputs:
-    return {"mean": model.predict(test.x).mean}
+def _predict_mean(model: Trained, test: TestFold) -> Outputs:
+    return {"mean": model.predict(test.sample.x).mean}
 
 
-def _predict_scenarios(exposure: Exposure, model: Trained, test: Sample, indices: Index) -> Outputs:
-    prediction = model.predict(exposure.expand_scenarios(test.x))
-    expected = compute_expected_outcomes(prediction, test.outcome.horizons)
+def _predict_scenarios(exposure: Exposure, model: Trained, test: TestFold) -> Outputs:
+    prediction = model.predict(exposure.expand_scenarios(test.sample.x))
+    expected = compute_expected_outcomes(prediction, test.sample.outcome.horizons)
     return {"scenarios": expected.reshape(len(expected), 2, -1).T}

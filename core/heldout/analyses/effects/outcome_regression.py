@@ -14,6 +14,7 @@ from heldout.analyses.effects.exposure import Exposure
 from heldout.analyses.effects.standardization import Standardization, has_unmeasured_bias
 from heldout.analyses.effects.tables import LabelledMeans, build_effects_table, build_joined_table
 from heldout.analyses.effects.targets import Target, list_targets
+from heldout.analyses.imputed_tables import pool_tables
 from heldout.analyses.output import AnalysisOutput
 from heldout.contracts.estimand import Estimand
 from heldout.contracts.learner import Learner
@@ -21,12 +22,14 @@ from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cells import Label
 from heldout.data.cohort import Cohort
-from heldout.data.groups import read_groups
+from heldout.data.groups import Group, read_groups
 from heldout.data.table import has_column
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.execution.replicates import bind_resampler
 from heldout.execution.seeds import Stream
+from heldout.imputation.imputations import Imputations
+from heldout.imputation.multiple import complete_groups, impute_sample
 from heldout.messages import Note
 from heldout.registry.descriptions import describe_plugin
 from heldout.registry.resolution import Spec, resolve, resolve_all
@@ -46,6 +49,9 @@ class OutcomeRegression:
     # Includes the targets that cannot be estimated, which `problem` omits.
     targets: Sequence[Target]
     caveats: Sequence[str]
+    # Under multiple imputation: `problem` and `targets` are those of the first completed table.
+    imputations: Imputations | None = None
+    groups: Sequence[Group] = ()
 
     @classmethod
     def create(
@@ -61,8 +67,9 @@ class OutcomeRegression:
         propensity_learner: Spec,
         refit_resampler: Spec | None,
         by: Sequence[str],
+        regressors: Sequence[str],
     ) -> Self:
-        """Resolve `Assessment`'s keywords. The predictors of `cohort` are the regressors."""
+        """Resolve `Assessment`'s keywords. Any other predictors of `cohort` serve imputation."""
         sample, selected = cohort.sample, [ESTIMATORS[name] for name in dict.fromkeys(estimators)]
         for estimator in selected:
             if sample.kind not in estimator.outcomes:
@@ -74,7 +81,10 @@ class OutcomeRegression:
         # With a second table to validate on, `by` may name a column that only that table has.
         absent = [name for name in by if not has_column(cohort.frame, name)]
         present = [name for name in by if name not in absent]
-        targets = list_targets(sample, read_groups(cohort, present, np.arange(len(sample))))
+        groups = read_groups(cohort, present, np.arange(len(sample)))
+        imputations = impute_sample(sample, context.learner_seed, 0, groups, "the analysed rows")
+        cohort, targets = _complete_table(cohort.select(regressors), groups, imputations, 0)
+        sample = cohort.sample
         resolved = Exposure.from_sample(sample, exposure, exposed)
         estimable = [t for t in targets if not t.describe_undefined(sample, resolved)]
         resampler = refit_resampler if any(e.needs_refits for e in selected) else None
@@ -100,9 +110,8 @@ class OutcomeRegression:
         ]
         if replicates and replicates.resampler.plugin.caveat:
             caveats.append(replicates.resampler.plugin.caveat)
-        return cls(
-            problem, resolve_all("estimand", estimands, sample.outcome), selected, targets, caveats
-        )
+        functions = resolve_all("estimand", estimands, sample.outcome)
+        return cls(problem, functions, selected, targets, caveats, imputations, groups)
 
     def __attrs_post_init__(self) -> None:
         sample, exposure = self.problem.cohort.sample, self.problem.exposure
@@ -117,12 +126,11 @@ class OutcomeRegression:
 
     def estimate(self, metrics: pd.DataFrame) -> AnalysisOutput:
         """Return the tables of effects. `metrics` is joined to them."""
-        problem, record, replicates = self.problem, AnalysisOutput(), self.problem.replicates
-        entries = [entry for e in self.estimators for entry in self._run_estimator(e, record)]
-        entries.sort(key=lambda entry: self.targets.index(entry.target))
+        problem, replicates = self.problem, self.problem.replicates
+        entries, record = self._run_estimators() if self.imputations is None else self._pool()
         overall = [entry for entry in entries if entry.target.group is None]
         by_group = [entry for entry in entries if entry.target.group is not None]
-        failures = [entry.fit.failure for entry in entries if entry.fit.failure]
+        failures = [entry.means.failure for entry in entries if entry.means.failure]
         for name, selected in {"effects": overall, "subgroup_effects": by_group}.items():
             if selected:
                 record.tables[name], estimand_failures = build_effects_table(
@@ -135,7 +143,7 @@ class OutcomeRegression:
         record.notes += dict.fromkeys(
             Note("effects", "fit", text, entry.learner)
             for entry in overall
-            for text in entry.fit.notes
+            for text in entry.means.notes
         )
         record.failures += dict.fromkeys(failures)
         # The effects' rows may differ from the test rows, and so may their censoring model.
@@ -154,6 +162,38 @@ class OutcomeRegression:
         }
         return record
 
+    def _pool(self) -> tuple[list[LabelledMeans], AnalysisOutput]:
+        """Run the estimators on each completed table, with its share of the refits."""
+        assert self.imputations is not None
+        count, parts, tables = len(self.imputations), [], []
+        for index in range(count):
+            cohort, targets = _complete_table(
+                self.problem.cohort, self.groups, self.imputations, index
+            )
+            replicates, sample = self.problem.replicates, cohort.sample
+            problem = attrs.evolve(
+                self.problem,
+                cohort=cohort,
+                replicates=replicates and replicates.select_part(index, count, sample),
+                targets=[
+                    t for t in targets if not t.describe_undefined(sample, self.problem.exposure)
+                ],
+                imputation_count=count,
+            )
+            entries, record = attrs.evolve(self, problem=problem, targets=targets)._run_estimators()
+            parts.append(entries)
+            tables.append(record.tables)
+        pooled = [
+            entries[0]._replace(means=ScenarioMeans.pool([entry.means for entry in entries]))
+            for entries in zip(*parts, strict=True)
+        ]
+        return pooled, AnalysisOutput(tables=pool_tables(tables))
+
+    def _run_estimators(self) -> tuple[list[LabelledMeans], AnalysisOutput]:
+        record = AnalysisOutput()
+        entries = [entry for e in self.estimators for entry in self._run_estimator(e, record)]
+        return sorted(entries, key=lambda entry: self.targets.index(entry.target)), record
+
     def _run_estimator(
         self, estimator: Estimator, record: AnalysisOutput
     ) -> Iterator[LabelledMeans]:
@@ -163,10 +203,10 @@ class OutcomeRegression:
         for learner, means in zip(problem.learners, estimates, strict=True):
             by_target = dict(zip(problem.targets, means, strict=True))
             for target in self.targets:
-                fit = by_target.get(target) or ScenarioMeans(
+                selected = by_target.get(target) or ScenarioMeans(
                     notes=(target.describe_undefined(problem.cohort.sample, problem.exposure),)
                 )
-                yield LabelledMeans(target, learner.label, estimator.name, fit)
+                yield LabelledMeans(target, learner.label, estimator.name, selected)
 
     @property
     def _covariates(self) -> list[str]:
@@ -182,3 +222,14 @@ class OutcomeRegression:
             "intervention, with pre-exposure covariates only (no mediators or colliders). Good "
             "prediction does not test that."
         )
+
+
+def _complete_table(
+    cohort: Cohort, groups: Sequence[Group], imputations: Imputations | None, index: int
+) -> tuple[Cohort, list[Target]]:
+    """Return the rows and their targets, in one imputation if there are any."""
+    if imputations is not None:
+        x = imputations.complete(index).select(cohort.sample.x.names)
+        cohort = attrs.evolve(cohort, sample=attrs.evolve(cohort.sample, x=x, imputer=None))
+        groups = complete_groups(groups, imputations, index)
+    return cohort, list_targets(cohort.sample, groups)

@@ -25,7 +25,7 @@ class LabelledMeans(NamedTuple):
     target: Target
     learner: str
     estimator: str
-    fit: ScenarioMeans
+    means: ScenarioMeans
 
     @property
     def keys(self) -> dict[str, object]:
@@ -43,14 +43,15 @@ def build_effects_table(
         target_design = design.take(entry.target.indices)
         for estimand in estimands:
             try:
-                effect = estimate_effect(estimand.plugin, entry.fit, target_design)
+                effect = estimate_effect(estimand.plugin, entry.means, target_design)
             except Exception as error:
                 cause = describe_error(error)
                 failures.append(Failure("estimand", estimand.label, "effects", cause))
                 effect = Effect(note=f"the estimand failed: {cause}")
-            effect = attrs.evolve(effect, note=join_notes(effect.note, *entry.fit.notes))
+            effect = attrs.evolve(effect, note=join_notes(effect.note, *entry.means.notes))
+            columns = attrs.asdict(effect, filter=lambda _, value: value is not None)
             size = {} if entry.target.group is None else {"n": len(entry.target.indices)}
-            rows.append(entry.keys | {"estimand": estimand.label} | attrs.asdict(effect) | size)
+            rows.append(entry.keys | {"estimand": estimand.label} | columns | size)
     return pd.DataFrame(rows), failures
 
 
@@ -69,4 +70,4 @@ def build_joined_table(
     for name, rows in effects.groupby("estimand", sort=False):
         names = {"estimate": name, "lower": f"{name}_lower", "upper": f"{name}_upper"}
         joined = joined.merge(rows[[*keys, *names]].rename(columns=names), on=keys)
-    return joined.join(pd.DataFrame([entry.fit.spread for entry in entries], columns=_SPREADS))
+    return joined.join(pd.DataFrame([entry.means.spread for entry in entries], columns=_SPREADS))

@@ -25,13 +25,6 @@ _DESIGN_TITLES = {
     "strata": "strata",
     "id": "people",
 }
-_IMPUTER_TEXTS = {
-    "median": "filled with the training rows' median or most frequent level, with an indicator "
-    "of missingness",
-    "iterative": "filled by chained regressions on the other predictors, learned from the "
-    "training rows",
-    "native": "passed to the learners, which handle them",
-}
 
 
 @attrs.frozen(eq=False)
@@ -84,8 +77,5 @@ def _describe_methods(view: ResultView) -> Iterator[str]:
             if reasons
             else f"All {rows} were analysed."
         )
-    if (imputer := study["imputer"]) is not None:
-        text = _IMPUTER_TEXTS.get(str(imputer), f"filled by {imputer}, fitted to the training rows")
-        yield f"Missing predictors were {text}, without the outcome."
     if design := [f"{title} ({study[k]})" for k, title in _DESIGN_TITLES.items() if study[k]]:
         yield f"The analysis took account of {format_list(design)}."

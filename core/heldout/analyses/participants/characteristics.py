@@ -8,6 +8,7 @@ import pandas as pd
 from heldout.arrays import Array, Index
 from heldout.data.cells import ColumnValues, read_distinct_labels, read_labels
 from heldout.data.cohort import Cohort
+from heldout.data.imputer_spec import is_multiple
 from heldout.data.table import ColumnNames, get_column, has_column
 from heldout.errors import format_count, format_list
 from heldout.messages import Note
@@ -33,7 +34,7 @@ def build_characteristics_table(
         for name, (cohort, indices) in samples.items()
         if len(indices)
         for variable, cells in columns[cohort].items()
-        for row in _summarize_column(cells.values[indices], cells.levels)
+        for row in summarize_column(cells.values[indices], cells.levels)
     ]
     return pd.DataFrame(rows, columns=CHARACTERISTIC_COLUMNS)
 
@@ -73,8 +74,10 @@ def describe_missing_predictors(cohort: Cohort, max_proportion: float) -> list[N
     ]
     text = (
         f"Predictors are missing in some of the {format_count(len(x))} analysed: "
-        f"{format_list(items)}. The model may perform differently where they are recorded."
+        f"{format_list(items)}."
     )
+    if not is_multiple(cohort.roles.imputer):
+        text += " The model may perform differently where they are recorded."
     return [Note("data", "missing", text)] if items else []
 
 
@@ -98,9 +101,7 @@ def _is_indicator(values: Array) -> bool:
     return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
 
 
-def _summarize_column(
-    values: Array, levels: Sequence[object] | None
-) -> Iterator[dict[str, object]]:
+def summarize_column(values: Array, levels: Sequence[object] | None) -> Iterator[dict[str, object]]:
     present = values[~np.isnan(values)]
     row: dict[str, object] = {"n": len(present), "missing": len(values) - len(present), "level": ""}
     if len(present) == 0:

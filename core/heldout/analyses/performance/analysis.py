@@ -8,6 +8,7 @@ import pandas as pd
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
+from heldout.analyses.imputed_tables import stack_imputations
 from heldout.analyses.output import AnalysisOutput, concatenate_tables, stack_by_key
 from heldout.analyses.performance import blocks
 from heldout.analyses.performance.sentences import (
@@ -46,9 +47,11 @@ class Performance(Analysis):
     Tables:
         metrics: The scores, with 95% intervals. For AUC, `analytic_se` is DeLong's.
         contrasts: Paired differences: learner minus reference. `p_adjusted` is Holm's, over the
-            pairs of learners. For AUC, `analytic_p` is DeLong's paired test.
+            pairs of learners. For AUC, `analytic_p` is DeLong's paired test. Under multiple
+            imputation, both tables have `fmi`, the fraction of missing information.
         classes: For a multiclass outcome, the binary metrics of each class against the rest.
-        predictions: The held-out predictions. `row` is the index in the table, from 0.
+        predictions: The held-out predictions. `row` is the index in the table, from 0. Under
+            multiple imputation, a row appears once for each `imputation`.
     """
 
     name = "performance"
@@ -74,8 +77,10 @@ class Performance(Analysis):
             parts.append(view.label_tables(tables))
             for rows in itertools.chain.from_iterable(evaluation.scored[view].values()):
                 rows.clear_cache()
+        evaluations = list(evaluation.iterate_imputations())
         predictions = {
-            label: _tabulate_predictions(evaluation, label) for label in context.learners
+            label: stack_imputations([_tabulate_predictions(e, label) for e in evaluations])
+            for label in context.learners
         }
         views = [view for view in evaluator.views if view.is_primary and view.has_rows]
         return AnalysisOutput(

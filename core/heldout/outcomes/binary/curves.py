@@ -1,5 +1,7 @@
 """The calibration, ROC and decision curves of predicted risks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import scipy
@@ -161,10 +163,21 @@ def build_roc_over_folds(rows: Scored) -> pd.DataFrame:
             pair_counts.append(pair_count)
     if not curves:
         return RiskDistribution(rows).build_roc_curve().head(0)
+    return average_roc_curves(curves, pair_counts)
+
+
+def average_roc_curves(
+    curves: Sequence[pd.DataFrame], weights: Sequence[float] = (), max_count: int | None = None
+) -> pd.DataFrame:
+    """Average the sensitivities at each false positive rate, or at `max_count` of the rates."""
     rates = np.unique(np.concatenate([curve["false_positive_rate"] for curve in curves]))
-    total = np.zeros((2, len(rates), 2))
-    for curve, pair_count in zip(curves, pair_counts, strict=True):
-        total += pair_count / sum(pair_counts) * _interpolate_roc(curve, rates)
+    if np.isnan(rates).any():
+        return curves[0]
+    if max_count is not None and len(rates) > max_count:
+        rates = rates[np.linspace(0, len(rates) - 1, max_count).astype(np.intp)]
+    total, weights = np.zeros((2, len(rates), 2)), weights or [1.0] * len(curves)
+    for curve, weight in zip(curves, weights, strict=True):
+        total += weight / sum(weights) * _interpolate_roc(curve, rates)
     thresholds, sensitivities = total.reshape(2, -1)
     columns = {
         "threshold": thresholds,

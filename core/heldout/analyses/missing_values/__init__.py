@@ -1,0 +1,1 @@
+"""What is missing from the predictors, and how it was filled."""
