@@ -53,6 +53,7 @@ from heldout.results.loading import load
 from heldout.results.report import Report
 from heldout.results.result import Result
 from heldout.results.result_set import ResultSet
+from heldout.splitting.folds import draw_inner_folds
 from heldout.state import savable
 from heldout.stats.scaling import Scaling
 from heldout.stats.weights import Weights
@@ -127,6 +128,7 @@ __all__ = [
     "calibrate",
     "crossfit",
     "datasets",
+    "draw_inner_folds",
     "evaluate",
     "fit",
     "fixed_rule",

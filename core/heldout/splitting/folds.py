@@ -54,9 +54,13 @@ def make_folds(splitter: LabelledPlugin[Splitter], sample: Sample, seed: int) ->
         ) from error
     if violation:
         raise PluginError(f"The splitter {splitter.label!r} failed: {violation}.")
+    return _check_outcome_varies(folds, sample, splitter.label)
+
+
+def _check_outcome_varies(folds: list[Fold], sample: Sample, label: str) -> list[Fold]:
     if any(sample.outcome.is_constant(sample.take(fold.train)) for fold in folds):
         raise DataError(
-            f"With the splitter {splitter.label!r}, the outcome {sample.outcome.name!r} is the "
+            f"With the splitter {label!r}, the outcome {sample.outcome.name!r} is the "
             "same in every training row of a fold. It varies too rarely to be split."
         )
     return folds
@@ -94,11 +98,25 @@ def find_fold_violation(
     return None
 
 
-def make_inner_folds(sample: Sample, seed: int, fold_count: int = 5) -> list[Fold]:
-    """Return k-fold folds that keep each cluster, and so the copies of a row, together."""
+def draw_inner_folds(sample: Sample, fold_count: int, rng: np.random.Generator) -> list[Fold]:
+    """Split training rows into k folds, as `out_of_fold` does.
+
+    Args:
+        sample: The rows. A cluster, and the copies of a row, stay in one fold.
+        fold_count: The number of folds, which is reduced to the number of sampling units.
+        rng: The source of randomness.
+
+    Returns:
+        The folds.
+    """
     if (unit_count := int(sample.units.max()) + 1) < 2:
         sample, unit_count = attrs.evolve(sample, cluster=None), len(sample)
     fold_count = max(min(fold_count, unit_count), 2)
-    return make_folds(
-        resolve("splitter", "heldout:kfold", sample.outcome, folds=fold_count), sample, seed
-    )
+    splitter = resolve("splitter", "heldout:kfold", sample.outcome, folds=fold_count)
+    return list(splitter.plugin.split(sample, rng))
+
+
+def make_inner_folds(sample: Sample, seed: int, fold_count: int = 5) -> list[Fold]:
+    """Return the inner folds of `seed`, in each of which any learner can be trained."""
+    folds = draw_inner_folds(sample, fold_count, make_generator(seed, Stream.SPLIT))
+    return _check_outcome_varies(folds, sample, "kfold")

@@ -63,7 +63,8 @@ class ElasticNet(RegressionLearner):
     folds: int = attrs.field(default=5, validator=ge(2))
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
-        solve = functools.partial(self._solve, terms, design, _make_folds(sample, self.folds, seed))
+        folds = heldout.draw_inner_folds(sample, self.folds, np.random.default_rng(seed))
+        solve = functools.partial(self._solve, terms, design, folds)
         if sample.kind == "binary":
             fit = solve(sample, penalized_path.build_binary_loss)
             return LogisticModel(terms, fit.coefficients[0], None, penalties=(fit.penalty,))
@@ -114,15 +115,6 @@ class ElasticNet(RegressionLearner):
 
 
 type _Solve = Callable[..., _Solution]
-
-
-def _make_folds(sample: Sample, fold_count: int, seed: int) -> list[Fold]:
-    """Keep each cluster together. The copies of a person are one row, or one cluster."""
-    if (unit_count := int(sample.units.max()) + 1) < 2:
-        sample, unit_count = attrs.evolve(sample, cluster=None), len(sample)
-    folds = max(min(fold_count, unit_count), 2)
-    splitter = heldout.resolve("splitter", "heldout:kfold", sample.outcome, folds=folds).plugin
-    return list(splitter.split(sample, np.random.default_rng(seed)))
 
 
 def _cross_validate(

@@ -6,7 +6,6 @@ from sklearn import linear_model
 from statsmodels.duration.hazard_regression import PHReg
 
 import heldout
-from heldout_plugins.learners import elastic_net
 from heldout_plugins.learners.elastic_net import ElasticNet
 from tests.plugins.learners.support import build_reference_table
 from tests.support import make_sample
@@ -113,9 +112,10 @@ def test_selected_penalty_matches_scikit_learn_on_the_same_folds():
     sample = make_sample(DATA, "level", NAMES)
     model = ElasticNet(l1_ratio=1).fit(sample, 0)
     x, y = ((v - v.mean(axis=0)) / v.std(axis=0) for v in (sample.x.values, sample.y))
+    folds = heldout.draw_inner_folds(sample, 5, np.random.default_rng(0))
     reference = linear_model.LassoCV(
         alphas=model.penalties[0] * 10 ** (np.arange(-8, 9) / 8),
-        cv=[(fold.train, fold.test) for fold in elastic_net._make_folds(sample, 5, 0)],
+        cv=[(fold.train, fold.test) for fold in folds],
         tol=1e-10,
     ).fit(x, y)
     assert model.penalties[0] == pytest.approx(reference.alpha_)
