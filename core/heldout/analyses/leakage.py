@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-lazy import scipy.stats
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
@@ -103,5 +102,13 @@ def _score_predictor(
             auc = events @ (others.cumsum() - others / 2) / events.sum() / others.sum()
             estimates.append(max(auc, 1 - auc))
         elif ranks.any():
-            estimates.append(abs(np.corrcoef(scipy.stats.rankdata([ranks, y], axis=1))[0, 1]))
+            midranks = [_compute_midranks(v, weights) for v in (ranks.astype(np.float64), y)]
+            covariance = np.cov(midranks, aweights=weights)
+            estimates.append(abs(covariance[0, 1]) / np.sqrt(covariance.diagonal().prod()))
     return float(max(estimates, default=np.nan))
+
+
+def _compute_midranks(values: Array, weights: Array) -> Array:
+    codes = np.unique(values, return_inverse=True)[1]
+    totals = np.bincount(codes, weights)
+    return np.asarray((totals.cumsum() - totals / 2)[codes])

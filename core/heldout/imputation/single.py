@@ -205,8 +205,9 @@ class TransformerImputer(Imputer):
 class RegressionChain:
     """Regressions of each predictor on the others, which are applied in turn.
 
-    For numeric predictors it equals scikit-learn's `IterativeImputer`, bounded by the observed
-    ranges. A factor's indicators are imputed together, from the other predictors alone.
+    For numeric predictors it equals scikit-learn's `IterativeImputer` of the standardized columns,
+    bounded by the observed ranges. A factor's indicators are imputed together, from the other
+    predictors alone.
 
     Attributes:
         means: The initial value of each column.
@@ -227,7 +228,10 @@ class RegressionChain:
         """Learn from `inputs`, which has an indicator for each level of a factor in `columns`."""
         is_missing, means = np.isnan(inputs), np.nanmean(inputs, axis=0)
         bounds = np.column_stack([np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)])
-        values = np.where(is_missing, means, inputs)
+        # The ridge penalty and the tolerance would otherwise depend on the predictors' units.
+        scales = np.where(np.ptp(bounds, axis=1) > 0, np.nanstd(inputs, axis=0), 1)
+        values = np.where(is_missing, 0, (inputs - means) / scales)
+        scaled_bounds = (bounds - means[:, None]) / scales[:, None]
         widths = (1 if column.levels is None else len(column.levels) for column in columns)
         edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
         blocks = [np.arange(start, stop) for start, stop in edges if start < stop]
@@ -239,12 +243,14 @@ class RegressionChain:
                 rows = is_missing[:, block[0]]
                 slopes, intercepts = _regress_block(values[~rows], block)
                 imputed = values[rows] @ slopes.T + intercepts
-                values[np.ix_(rows, block)] = imputed.clip(*bounds[block].T)
+                values[np.ix_(rows, block)] = imputed.clip(*scaled_bounds[block].T)
                 steps.append((block, slopes, intercepts))
             change = np.abs(values - previous).sum(axis=1).max()
-            if change <= _CHAIN_TOLERANCE * np.abs(bounds).max():
+            if change <= _CHAIN_TOLERANCE * np.abs(scaled_bounds).max():
                 break
         targets, slopes, intercepts = map(np.concatenate, zip(*steps, strict=True))
+        slopes = slopes * scales[targets, None] / scales
+        intercepts = means[targets] + scales[targets] * intercepts - slopes @ means
         return cls(means, targets, slopes, intercepts, bounds)
 
     def transform(self, inputs: pd.DataFrame) -> pd.DataFrame:

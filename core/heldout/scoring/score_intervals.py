@@ -125,6 +125,8 @@ def _compute_difference_interval(score: Score, reference: Score) -> Interval:
     if not np.isfinite(estimate := score.estimate - reference.estimate):
         undefined = reference if np.isfinite(score.estimate) else score
         return Interval(note=undefined.note or "a score is infinite")
+    if not score.metric.plugin.resampled:
+        return Interval(note=score.note)
     cluster_dfs = [s.repeats[0].design.cluster_df for s in (score, reference)]
     with np.errstate(invalid="ignore"):
         statistic = _Statistic(

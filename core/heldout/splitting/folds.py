@@ -1,5 +1,7 @@
 """Getting folds from a splitter, and validating them."""
 
+from typing import Self
+
 import attrs
 import numpy as np
 
@@ -14,6 +16,17 @@ from heldout.data.times import read_times
 from heldout.errors import DataError, HeldoutError, PluginError, describe_error, format_count
 from heldout.execution.seeds import Stream, make_generator
 from heldout.registry.resolution import resolve
+
+
+class ConstantFoldError(DataError):
+    """The outcome is the same in every training row of a fold."""
+
+    @classmethod
+    def create(cls, context: str, outcome_name: str) -> Self:
+        return cls(
+            f"{context}, the outcome {outcome_name!r} is the same in every training row of a fold. "
+            "It varies too rarely to be split."
+        )
 
 
 def get_key_column(splitter: Splitter) -> str:
@@ -54,15 +67,12 @@ def make_folds(splitter: LabelledPlugin[Splitter], sample: Sample, seed: int) ->
         ) from error
     if violation:
         raise PluginError(f"The splitter {splitter.label!r} failed: {violation}.")
-    return _check_outcome_varies(folds, sample, splitter.label)
+    return _check_outcome_varies(folds, sample, f"With the splitter {splitter.label!r}")
 
 
-def _check_outcome_varies(folds: list[Fold], sample: Sample, label: str) -> list[Fold]:
+def _check_outcome_varies(folds: list[Fold], sample: Sample, context: str) -> list[Fold]:
     if any(sample.outcome.is_constant(sample.take(fold.train)) for fold in folds):
-        raise DataError(
-            f"With the splitter {label!r}, the outcome {sample.outcome.name!r} is the "
-            "same in every training row of a fold. It varies too rarely to be split."
-        )
+        raise ConstantFoldError.create(context, sample.outcome.name)
     return folds
 
 
@@ -119,4 +129,4 @@ def draw_inner_folds(sample: Sample, fold_count: int, rng: np.random.Generator) 
 def make_inner_folds(sample: Sample, seed: int, fold_count: int = 5) -> list[Fold]:
     """Return the inner folds of `seed`, in each of which any learner can be trained."""
     folds = draw_inner_folds(sample, fold_count, make_generator(seed, Stream.SPLIT))
-    return _check_outcome_varies(folds, sample, "kfold")
+    return _check_outcome_varies(folds, sample, "In inner cross-validation")

@@ -18,7 +18,7 @@ from heldout.execution.workers import run_in_processes
 from heldout.imputation.imputations import Imputations
 from heldout.imputation.multiple import impute_sample, reduce_imputations
 from heldout.messages import Failure
-from heldout.splitting.folds import make_inner_folds
+from heldout.splitting.folds import ConstantFoldError, make_inner_folds
 from heldout.splitting.partition import Partition
 from heldout.training.trained import Trained, train
 
@@ -123,7 +123,10 @@ def train_distribution(learner: Learner, sample: Sample, seed: int) -> Trained:
     # The spread is that of people with every predictor, and a gap adds its own.
     if (imputations := impute_sample(reduce_imputations(sample), seed)) is not None:
         sample = attrs.evolve(sample, x=imputations.complete(0), imputer=None)
-    residuals = out_of_fold(learner, sample, seed).error
+    try:
+        residuals = out_of_fold(learner, sample, seed).error
+    except ConstantFoldError:  # the one fold that varies could only be predicted by a constant
+        residuals = sample.y - np.average(sample.y, weights=sample.case_weights)
     residual_sd = float(np.sqrt(np.average(residuals**2, weights=sample.case_weights)))
     return attrs.evolve(trained, residual_sd=max(residual_sd, 1e-12 * float(sample.y.std())))
 

@@ -173,7 +173,7 @@ def _refit_block(
     for offset, index in enumerate(block):
         (counts,) = replicates.draw(range(index, index + 1))
         resample = sample.resample(counts)
-        if np.ptp(resample.y) == 0 or not statistic.is_defined(resample):
+        if len(resample) == 0 or np.ptp(resample.y) == 0 or not statistic.is_defined(resample):
             continue
         try:
             measured = statistic.measure(

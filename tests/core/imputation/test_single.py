@@ -6,7 +6,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import heldout
 from heldout.imputation.single import fit_imputer
@@ -33,7 +33,7 @@ def make_column_imputer():
     ("imputer", "transformer", "predictors"),
     [
         ("median", SimpleImputer(strategy="median", add_indicator=True), NUMBERS),
-        ("iterative", IterativeImputer(), NUMBERS),
+        ("iterative", make_pipeline(StandardScaler(), IterativeImputer()), NUMBERS),
         (KNNImputer(add_indicator=True), KNNImputer(add_indicator=True), NUMBERS),
         (make_column_imputer(), make_column_imputer(), PREDICTORS),
     ],
@@ -136,7 +136,9 @@ def test_iterative_imputer_stays_within_the_observed_range():
     data = simulate_cohort().assign(crp=lambda d: np.exp((d.age - 50) / 10))
     data["crp"] = data.crp.mask(data.age < 38)
     sample = make_sample(data, predictors=["age", "crp"], imputer="iterative")
-    expected = IterativeImputer(min_value=[-np.inf, data.crp.min()]).fit_transform(sample.x.values)
+    scaled = (scaler := StandardScaler()).fit_transform(sample.x.values)
+    imputer = IterativeImputer(min_value=np.nanmin(scaled, axis=0))
+    expected = scaler.inverse_transform(imputer.fit_transform(scaled))
     actual = fit_imputer(sample, 0).transform(sample.x).values
     np.testing.assert_allclose(actual, expected)
     assert actual[:, 1].min() == data.crp.min()
@@ -149,3 +151,12 @@ def test_iterative_imputer_predicts_a_factor_from_the_other_predictors():
     sample = make_sample(incomplete, predictors=["age", "site", "group"], imputer="iterative")
     imputed = fit_imputer(sample, 0).transform(sample.x).frame().group
     assert (imputed == data.group)[is_missing].mean() > 0.9
+
+
+def test_iterative_imputer_does_not_depend_on_units():
+    def impute_sbp(data):
+        sample = make_sample(data, predictors=NUMBERS, imputer="iterative")
+        return fit_imputer(sample, 0).transform(sample.x).frame().sbp
+
+    data = simulate_incomplete()
+    np.testing.assert_allclose(impute_sbp(data.assign(age=data.age / 1000)), impute_sbp(data))

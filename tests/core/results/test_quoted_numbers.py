@@ -17,8 +17,9 @@ import statsmodels.api as sm
 from matplotlib.colors import same_color
 from matplotlib.text import Text
 from scipy.special import expit
-from scipy.stats import norm, spearmanr
+from scipy.stats import norm
 from sklearn.metrics import confusion_matrix
+from statsmodels.stats.weightstats import DescrStatsW
 
 import heldout
 from heldout.reporting.blocks import Bullets, Grid, Heading
@@ -411,10 +412,13 @@ def check_event(scope, name, value):
     assert (name, value) == (KINDS[scope.case.kind]["outcome"], "1")
 
 
-@register_sentence(r"The competing events are status = 2 \({count} rows\)")
-def check_competing_events(scope, count):
+@register_sentence(
+    r"The competing events are status = 2 \({count} rows\), "
+    "at any time, among {total} analysed rows"
+)
+def check_competing_events(scope, count, total):
     tables = [table for table in (scope.case.data, scope.case.training) if table is not None]
-    assert parse_number(count) in [(table["status"] == 2).sum() for table in tables]
+    assert (int(count), int(total)) in [((t["status"] == 2).sum(), len(t)) for t in tables]
 
 
 @register_sentence(
@@ -504,12 +508,14 @@ def check_drift(scope, direction, region, measure, value, observed=None, predict
     r"\({observed} observed, {predicted} predicted\)"
 )
 def check_risk_tail(scope, side, share, direction, observed, predicted):
-    rows, level = scope.rows, parse_number(share)
-    if "horizon" in rows or side == "lowest":
-        values = rows["p"] * (1 if side == "lowest" else -1)
+    rows, tails = scope.rows, {}
+    values = rows["p"] * (1 if side == "lowest" else -1)
+    for level in (0.01, 0.05, 0.1):
         tail = rows[values <= recompute.compute_quantiles(values, rows["w"], level)]
-    else:
-        tail = rows[rows["p"] >= recompute.compute_quantiles(rows["p"], rows["w"], 1 - level)]
+        if "horizon" not in rows and side == "highest":
+            tail = rows[rows["p"] >= recompute.compute_quantiles(rows["p"], rows["w"], 1 - level)]
+        tails[f"{max(tail['w'].sum() / rows['w'].sum(), level):.0%}"] = tail
+    tail = tails[share]
     rates = recompute.compute_event_rate(tail), recompute.compute_mean_prediction(tail)
     assert_rounding(observed, rates[0])
     assert_rounding(predicted, rates[1])
@@ -542,6 +548,10 @@ def check_imprecision(scope, count, noun, factor, required):
     is_counted = (rows["y"] == noun.startswith("event"))[recompute.compute_weights(rows) > 0]
     assert int(count) == is_counted.sum() < 100
     variance = 1 / is_counted.sum() - 1 / len(is_counted)  # of the log of the rate
+    if scope.case.is_weighted or "horizon" in rows:
+        weights, y = recompute.compute_weights(rows), rows["y"] == noun.startswith("event")
+        influences = weights * (y / (weights @ y) - 1 / weights.sum())
+        variance = max(variance, len(rows) * np.var(influences, ddof=1))
     assert_rounding(factor, np.exp(1.96 * variance**0.5), digits=2)
     assert parse_number(required) == float(f"{100 * len(rows) / int(count):.2g}")
 
@@ -642,7 +652,8 @@ def check_optimism(scope, metric, horizon, corrected, learner, apparent):
 def check_leakage(scope, name, value, noun, horizon):
     rows = scope.case.get_rows(None, horizon, noun)
     if scope.case.kind == "continuous":
-        assert_rounding(value, spearmanr(rows[name], rows["y"]).statistic)
+        ranks = [np.sign(np.subtract.outer(v, v)) @ rows["w"] for v in rows[[name, "y"]].values.T]
+        assert_rounding(value, DescrStatsW(np.transpose(ranks), rows["w"]).corrcoef[0, 1])
     else:
         assert_rounding(value, recompute.compute_auc(rows.assign(p=rows[name], fold=0)))
 
@@ -933,6 +944,14 @@ def test_small_drift_is_not_rounded_to_its_ideal():
     (finding, *_) = case.result.reports["full"].findings["finding"]
     assert list(check_text(Scope(case), finding)) == ["check_drift"]
     assert "calibration slope 1.04" in finding
+
+
+def test_rank_correlation_is_weighted():
+    case = run_case("continuous", "test", is_weighted=True)
+    assert "check_leakage" in set(check_summary(case))
+    rows = case.get_rows()
+    unweighted = rows["stay"].corr(rows["y"], method="spearman")
+    assert case.result.leakage["estimate"].item() != pytest.approx(unweighted, abs=1e-6)
 
 
 def test_unchecked_number_fails():

@@ -13,7 +13,7 @@ from heldout.scoring.limits import (
     compute_proportion_interval,
     compute_skewed_interval,
 )
-from tests.support import make_bootstrap, score_predictions, simulate_cohort
+from tests.support import make_bootstrap, run_study, score_predictions, simulate_cohort
 
 UNBOUNDED = (-np.inf, np.inf)
 
@@ -182,3 +182,10 @@ def test_invalid_linearization_is_a_metric_failure():
             data.y, data.p, metrics=["brier", Invalid()], resampler=make_bootstrap(50)
         )
     assert actual.lower.notna().tolist() == [True, False]
+
+
+def test_contrast_of_a_metric_that_is_not_resampled_has_its_note():
+    settings = {"outcome": "sbp", "metrics": "shapiro_w", "resampler": make_bootstrap(40)}
+    result = run_study(learners=["linear", "tree"], **settings)
+    assert result.contrasts.lower.isna().all()
+    assert result.contrasts.note[0] == result.metrics.note[1] != ""

@@ -88,7 +88,7 @@ class Curves(Analysis):
         "calibration": "learner group n events predicted observed se is_final",
         "roc": "learner threshold false_positive_rate sensitivity",
         "precision_recall": "learner threshold recall precision event_rate",
-        "decision_curve": "learner threshold net_benefit treat_all treat_none se lower upper",
+        "decision_curve": "learner threshold net_benefit treat_all treat_none se lower upper note",
         "over_time": "learner time auc brier",
         "incidence": "learner group time observed predicted at_risk",
         "confusion": "learner observed predicted n proportion",

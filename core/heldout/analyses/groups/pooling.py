@@ -71,7 +71,8 @@ class _Scale:
         if np.isinf(self.low):
             return values
         if np.isinf(self.high):
-            return np.asarray(self.low + np.exp(values))
+            with np.errstate(over="ignore"):  # an upper limit from two groups can be infinite
+                return np.asarray(self.low + np.exp(values))
         return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
 
 
@@ -121,8 +122,8 @@ def _fit_random_effects(values: Array, variances: Array) -> PooledEstimate:
     variance = max(float(weights @ (values - mean) ** 2) / df, 1.0) / weights.sum()
     margins = scipy.special.stdtrit(df, 0.975) * np.sqrt([variance, tau2 + variance])
     q = fixed_weights @ (values - np.average(values, weights=fixed_weights)) ** 2
-    # Higgins and Thompson's typical within-group variance.
-    typical = df / (fixed_weights.sum() - fixed_weights @ fixed_weights / fixed_weights.sum())
+    # Higgins and Thompson's typical within-group variance. A sum over pairs cannot cancel.
+    typical = df * fixed_weights.sum() / (2 * fixed_weights[1:] @ fixed_weights.cumsum()[:-1])
     lower, upper, *prediction = mean + np.outer(margins, [-1, 1]).ravel()
     p_value = float(scipy.special.chdtrc(df, q))
     i2 = float(tau2 / (tau2 + typical))

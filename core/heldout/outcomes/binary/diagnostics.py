@@ -69,7 +69,7 @@ class RiskTests(CalibrationTests):
         return curves | {"scale": smoother.smooth_slope(rows, log_odds, *line)}, ""
 
     def test_tails(self, rows: Scored) -> Iterator[dict[str, Any]]:
-        """Ties stay together, so a tail may hold more than its proportion of the rows."""
+        """Ties stay together, so a tail's `share` of the rows may exceed its `tail_level`."""
         p = rows.prediction.mean
         cuts = rows.weights.quantiles(p, np.r_[_TAIL_PROPORTIONS, 1 - _TAIL_PROPORTIONS])
         for side, sign, side_cuts in zip(
@@ -81,6 +81,7 @@ class RiskTests(CalibrationTests):
                 yield {
                     "side": side,
                     "tail_level": proportion,
+                    "share": tail.weights.total[0] / rows.weights.total[0],
                     "expected": tail.weights.mean(tail.prediction.mean)[0],
                     "observed": tail.weights.mean(tail.y)[0],
                     "n": len(tail),
@@ -90,8 +91,9 @@ class RiskTests(CalibrationTests):
 
     def describe_tail(self, row: Mapping[str, Any]) -> Iterator[Claim]:
         direction = "low" if row["observed"] > row["expected"] else "high"
+        share = max(row["share"], row["tail_level"])
         text = (
-            f"The {row['side']} {row['tail_level']:.0%} of risks are too {direction} "
+            f"The {row['side']} {share:.0%} of risks are too {direction} "
             f"({row['observed']:.1%} observed, {row['expected']:.1%} predicted)."
         )
         yield Claim(f"tail {row['side']}", text, row["p_value"])
@@ -104,7 +106,13 @@ class RiskTests(CalibrationTests):
             return ""
         if count == 0:
             return f"The test rows have no {noun}s, so calibration cannot be judged."
-        factor = np.exp(1.96 * np.sqrt(1 / count - 1 / len(observed)))
+        is_counted = rows.y if noun == "event" else 1 - rows.y
+        rate = rows.weights.mean(is_counted)[0]
+        influences = rows.weights.matrix[0] / rows.weights.total[0] * (is_counted / rate - 1)
+        variance = 1 / count - 1 / len(observed)  # of the log of the rate
+        if not rows.independent:
+            variance = np.fmax(variance, rows.design.estimate_variance(influences))
+        factor = np.exp(1.96 * np.sqrt(variance))
         required = float(f"{_MIN_PRECISE_COUNT * len(rows) / count:.2g}")
         return (
             f"With only {format_count(count, noun)}, this validation is imprecise: their rate is "

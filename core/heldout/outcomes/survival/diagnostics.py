@@ -72,6 +72,7 @@ class HorizonTests(RiskTests):
                 yield {
                     "side": side,
                     "tail_level": proportion,
+                    "share": tail.weights.unadjusted.total[0] / rows.weights.unadjusted.total[0],
                     "expected": tail.weights.unadjusted.mean(p)[0],
                     "observed": np.nan if reason else tail.weights.mean(tail.y)[0],
                     "n": len(tail),

@@ -157,7 +157,9 @@ class SurvivalOutcome(OutcomeType):
         model = cohort.sample.censoring_table.compute_once(fit_censoring_model)
         notes = [model.build_note()]
         if counts := self._describe_statuses(cohort, 2):
-            notes.append(Note("data", "event", f"The competing events are {self.name} = {counts}."))
+            text = f"The competing events are {self.name} = {counts}"
+            scope = f"at any time, among {len(cohort.sample):,} analysed rows"
+            notes.append(Note("data", "event", f"{text}, {scope}."))
         return notes, {"censoring": model.describe_settings()}
 
     def describe_coding(self, cohort: Cohort) -> str:

@@ -127,6 +127,8 @@ class Solver:
     def _invert_information(self, information: Array) -> tuple[Array, Array]:
         """Return the inverses of the mean's block of `information` and of the full matrix."""
         mean, sd = self._slices[:2]
+        # If the mean interpolates the rows, the sd collapses and the fixed ridge rounds away.
+        information = information + np.diag(1e-13 * information.diagonal())
         mean_inv = np.linalg.inv(information[mean, mean])
         if self._orthogonal:
             return mean_inv, scipy.linalg.block_diag(mean_inv, np.linalg.inv(information[sd, sd]))

@@ -113,3 +113,14 @@ def test_characteristics_describe_training_test_and_excluded_rows():
     assert imputed.query("variable == 'age'")[["sample", "missing"]].to_numpy().tolist() == [
         ["training and test", 30]
     ]
+
+
+@pytest.mark.parametrize(("se", "bounds"), [([1e-12, 1], (-np.inf, np.inf)), ([1, 1], (0, np.inf))])
+def test_extreme_groups_are_pooled_without_a_warning(se, bounds):
+    estimates, se = np.array([1e-30, 1e30] if bounds[0] == 0 else [0.0, 1.0]), np.array(se)
+    se = se * (estimates / 100 if bounds[0] == 0 else 1)
+    pooled = pool_estimates(
+        np.array([estimates, se, estimates - se, estimates + se, [9, 9]]), bounds
+    )
+    assert pooled["lower"] <= pooled["estimate"] <= pooled["upper"]
+    assert 0 <= pooled["i2"] <= 1

@@ -135,3 +135,12 @@ def test_fifth_ventricle_is_listed_in_failures():
         fit = heldout.fit("shash", read_real_data("fcon1000"), n_jobs=1, **roles)
     assert list(fit.fitted) == ["CSF"]
     assert "5th-Ventricle" in str(fit.failures[0])
+
+
+def test_mean_with_more_terms_than_distinct_rows_is_fitted():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(4, 7)), columns=[*"abcdefy"]).iloc[[0, 1, 2, 3] * 3]
+    fit = heldout.fit(
+        "gaussian", data, outcome="y", predictors=[*"abcdef"], outcome_kind="continuous"
+    )
+    np.testing.assert_allclose(fit.predict(data).point, data.y, atol=0.01)
