@@ -57,6 +57,9 @@ def evaluate(
     weights: Annotated[str | None, _make_option("Sampling weights.", _ROLES)] = None,
     cluster: Annotated[str | None, _make_option("Sampling clusters.", _ROLES)] = None,
     strata: Annotated[str | None, _make_option("Sampling strata.", _ROLES)] = None,
+    imputation: Annotated[
+        str | None, _make_option("The column that numbers stacked imputations.", _ROLES)
+    ] = None,
     by: Annotated[Names, _make_option("Columns that define subgroups to score.", _REPORT)] = None,
     threshold: Annotated[Names, _make_option("Risk cutoffs for a positive.", _REPORT)] = None,
     baseline: Annotated[
@@ -126,6 +129,7 @@ def evaluate(
         weights=weights,
         cluster=cluster,
         strata=strata,
+        imputation=imputation,
         seed=seed,
         n_jobs=jobs,
         out=out,

@@ -14,6 +14,7 @@ from heldout.registry.registry import get_registry
 _CORE_TITLES = {
     "n": "Rows",
     "se": "SE",
+    "fmi": "Missing information",
     "sd": "SD",
     "p_value": "p",
     "p_adjusted": "Adjusted p",

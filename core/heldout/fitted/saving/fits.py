@@ -122,7 +122,7 @@ def _prepare_model(
         fitted = attrs.evolve(fitted, model=model)
     roles, guards = fitted.roles, fitted.guards
     if not isinstance(roles.imputer, str | None):  # the user's own instance may have been fitted
-        roles = attrs.evolve(roles, imputer=clone(roles.imputer))
+        roles = attrs.evolve(roles, imputer=clone(roles.imputer, safe=False))
     _check_censoring_learner(roles)
     return attrs.evolve(
         fitted,
