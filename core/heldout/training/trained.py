@@ -248,8 +248,8 @@ def describe_uncertainty(uncertainty: Uncertainty, unaffected_learner: str = "")
         else "Uncertainty is conditional: predictions use the estimated coefficients."
     )
     if unaffected_learner:
-        text += (
-            f" With no coefficient uncertainty, {unaffected_learner} would give the same under "
-            "either setting."
+        text = (
+            f"Uncertainty is {uncertainty}, but {unaffected_learner} does not average its "
+            "predictions over coefficient uncertainty, so they are the same under either setting."
         )
     return Note("scoring", "uncertainty", text)
