@@ -23,11 +23,24 @@ class Analysis(Plugin):
     Attributes:
         columns: The columns of its tables, as "learner ward cost", by table name. A result has
             these tables, empty, even if the analysis fails.
+        default: Whether a development study runs it unasked, where it `applies`.
     """
 
     _plugin_kind = "analysis"
     outcomes = ("binary", "continuous", "survival", "multiclass")
     columns: ClassVar[Mapping[str, str]] = {}
+    default: ClassVar[bool] = False
+
+    def applies(self, context: AnalysisContext) -> bool:
+        """Decide whether a `default` analysis that the user has not named is run.
+
+        Args:
+            context: The run, as in `validate`.
+
+        Returns:
+            By default, True.
+        """
+        return True
 
     def validate(self, context: AnalysisContext) -> None:
         """Check the options against the data. It is called before any fit.
@@ -52,7 +65,7 @@ class Analysis(Plugin):
         """
         raise NotImplementedError
 
-    def plan_refits(self, context: AnalysisContext, learner: str) -> RefitPlan:
+    def plan_refits(self, context: AnalysisContext, learner: str) -> RefitPlan | None:
         """Ask for refits of a learner to resamples of all the rows. It is called if overridden.
 
         Analyses with the same resampler share the refits, which run in parallel and resume.
@@ -62,7 +75,8 @@ class Analysis(Plugin):
             learner: A key of `context.fits`.
 
         Returns:
-            What to measure on each refit, which `context.refit_values` collects.
+            What to measure on each refit, which `context.refit_values` collects. None if this
+                learner needs no refits.
         """
         raise NotImplementedError
 

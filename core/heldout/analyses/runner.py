@@ -111,7 +111,8 @@ class AnalysisRunner:
             if _overrides(analysis := self.analyses[label], "plan_refits"):
                 with self.isolate_failure(label, "plan_refits()"):
                     for learner in self.run.fits:
-                        plan = analysis.plan_refits(context, learner)
+                        if (plan := analysis.plan_refits(context, learner)) is None:
+                            continue
                         bound = self.run.bind_refit_resampler(plan.resampler)
                         replicates.setdefault(key := repr(bound.resampler.plugin), bound)
                         plans[key].setdefault(learner, {})[label] = plan
