@@ -26,6 +26,10 @@ def suppress_small_groups(tables: Tables) -> tuple[Tables, bool]:
         )
         shown["group_contrasts"] = table[is_kept]
     is_suppressed = any(len(shown[name]) < len(tables[name]) for name in tables)
+    # These rows stay, so that the figure still has its smooth curve if every group is small.
+    if "calibration" in tables and (is_small := _is_small(tables["calibration"]["n"])).any():
+        masked = tables["calibration"][["events", "observed", "se"]].mask(is_small, axis="index")
+        shown["calibration"], is_suppressed = tables["calibration"].assign(**masked), True
     if (flow := tables.get("flow")) is not None:
         shown["flow"] = flow.assign(events=flow["events"].mask(_is_small(flow["rows"])))
     return shown, is_suppressed

@@ -60,6 +60,11 @@ def predict(
         print(text)
     if count := int((table["support"] == "unknown").sum()):
         print(f"Not predicted: {format_count(count)}. The column 'note' gives each reason.")
+    if count := int(((table["support"] != "unknown") & (table["note"] != "")).sum()):
+        print(
+            f"Predicted despite a missing or invalid value: {format_count(count)}. The column "
+            "'note' names each."
+        )
     if count := int((table["support"] == "outside").sum()):
         print(f"Outside the training range: {format_count(count)}. See the column 'support'.")
 

@@ -43,6 +43,7 @@ def test_predict_continues_past_an_invalid_row(fit):
     for _ in range(2):  # the second run replaces the first one's file
         result = invoke_cli("predict study.heldout new.csv --missing -99 --decimal , --out p.csv")
     assert "Not predicted: 1 row" in result.output
+    assert "Predicted despite a missing or invalid value: 1 row" in result.output
     table = pd.read_csv("p.csv")
     np.testing.assert_allclose(table.predicted, fit.predict_table(rows).predicted, rtol=1e-9)
     assert table.predicted.isna().tolist() == (NEW.index == 1).tolist()

@@ -120,7 +120,7 @@ def _split_covariate(
         by_code = np.split(indices[np.argsort(inverse, kind="stable")], counts.cumsum())
         for code, level_indices in zip(codes, by_code, strict=False):
             yield Covariate(column.name, str(column.get_label(code)), level_indices, group)
-    elif len(indices) - counts.max() < min(_MIN_SMOOTH_ROWS, counts.max()):
+    elif len(indices) - counts.max() < min(_MIN_SMOOTH_ROWS, int(counts.max())):
         # A smooth would interpolate the few rows that differ from the mode.
         is_mode, label = inverse == counts.argmax(), column.get_label(codes[counts.argmax()])
         yield Covariate(column.name, str(label), indices[is_mode], group)

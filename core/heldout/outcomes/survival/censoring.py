@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import scipy
 
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
@@ -19,6 +20,7 @@ from heldout.messages import Note
 from heldout.outcomes.survival.adapters import HorizonLearner
 from heldout.registry.resolution import resolve
 from heldout.stats.censoring import FollowUp
+from heldout.stats.significance import compute_effective_size
 from heldout.stats.weights import Weights
 from heldout.training.cross_fitting import out_of_fold
 from heldout.training.trained import check_learner, train
@@ -27,6 +29,10 @@ _DEFAULT_LEARNER = {"name": "heldout:cox", "label": "cox"}
 _SIGNIFICANCE_LEVEL = 0.001
 # A constant, so that the same rows get the same weights from every entry point.
 _SEED = 0
+# The weights may misrepresent this proportion of the rows without a finding.
+_MAX_UNREPRESENTED_PROPORTION = 0.05
+# Positivity fails for a row whose chance of staying uncensored is under this times the mean chance.
+_MIN_RELATIVE_CHANCE = 0.05
 
 
 @attrs.frozen(eq=False)
@@ -76,6 +82,38 @@ def describe_censoring(settings: Mapping[str, Any]) -> str:
     reason = f", chosen because censoring depended on them (p < {_SIGNIFICANCE_LEVEL})"
     covariates = format_list(settings["covariates"], max_count=40)
     return f"a {name} model of censoring on {covariates}{reason * settings['is_default']}"
+
+
+def describe_unrepresentative_weights(follow_up: FollowUp) -> list[Note]:
+    """Return a note if a model's censoring weights do not average 1, or if positivity fails.
+
+    Kaplan-Meier weights always average 1, and give every row the same chance of follow-up.
+    """
+    if follow_up.censoring is None or follow_up.undefined_reason:
+        return []
+    observed, reasons = follow_up.observed, []
+    weights = follow_up.weights.counts[0] / observed.counts[0]
+    mean = observed.mean(weights)[0]
+    se = np.sqrt(observed.variance(weights)[0] / compute_effective_size(observed.matrix[0]))
+    chance_limit = -scipy.special.ndtri(_SIGNIFICANCE_LEVEL / 2) * se
+    if abs(mean - 1) > max(chance_limit, _MAX_UNREPRESENTED_PROPORTION):
+        reasons.append(f"they average {mean:.2f}, not 1")
+    chances = 1 - follow_up.censoring.cdf(np.nextafter(follow_up.horizon, 0))
+    is_unrepresented = chances < _MIN_RELATIVE_CHANCE * observed.mean(chances)[0]
+    proportion = observed.mean(1.0 * (is_unrepresented & follow_up.is_censored))[0]
+    if proportion > _MAX_UNREPRESENTED_PROPORTION:
+        reasons.append(
+            f"{proportion:.0%} of the rows are censored and had almost no chance of being "
+            "followed that long"
+        )
+    text = (
+        f"The censoring weights do not represent the sample at horizon {follow_up.horizon:g}: "
+        f"{', and '.join(reasons)}. So every score and finding there may be badly biased. Use an "
+        "earlier `horizon`, keep only the rows that could be followed to it, or compare with "
+        f"censoring_learner={KAPLAN_MEIER!r}."
+    )
+    # A censored outcome is a missing one, and a note of that kind is shown as a finding.
+    return [Note("data", "missing", text)] if reasons else []
 
 
 def fit_censoring_model(table: CensoringTable) -> CensoringModel:

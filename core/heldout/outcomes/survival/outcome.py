@@ -29,7 +29,11 @@ from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.survival import times
 from heldout.outcomes.survival.adapters import HorizonLearner, build_binary_sample
 from heldout.outcomes.survival.calibrators import fit_curve_calibrator
-from heldout.outcomes.survival.censoring import describe_censoring, fit_censoring_model
+from heldout.outcomes.survival.censoring import (
+    describe_censoring,
+    describe_unrepresentative_weights,
+    fit_censoring_model,
+)
 from heldout.outcomes.survival.curves import build_curves
 from heldout.outcomes.survival.diagnostics import HorizonTests
 from heldout.outcomes.survival.statuses import StatusLabels, select_status_labels
@@ -156,6 +160,8 @@ class SurvivalOutcome(OutcomeType):
         assert cohort.sample.censoring_table is not None
         model = cohort.sample.censoring_table.compute_once(fit_censoring_model)
         notes = [model.build_note()]
+        for horizon in self.horizons:
+            notes += describe_unrepresentative_weights(self.build_follow_up(cohort.sample, horizon))
         if counts := self._describe_statuses(cohort, 2):
             text = f"The competing events are {self.name} = {counts}"
             scope = f"at any time, among {len(cohort.sample):,} analysed rows"

@@ -123,3 +123,37 @@ def test_importance_and_optimism_use_the_censoring_model():
 def test_missing_covariates_do_not_stop_the_censoring_model():
     data = simulate_rows(600).assign(noise=lambda d: d.noise.where(d.index % 5 > 0))
     assert fit_model(data, imputer="native").label == "cox"
+
+
+def list_missing_findings(result):
+    return result.reports["p"].findings.query("kind == 'missing'").finding.tolist()
+
+
+def test_failure_of_positivity_is_a_finding():
+    rng = np.random.default_rng(0)
+    entry, event_time = rng.uniform(0, 2, 800), rng.exponential(1, 800)
+    data = pd.DataFrame({"entry": entry, "p": 0.63, "time": np.minimum(event_time, 2 - entry)})
+    data["status"] = 1 * (event_time < 2 - entry)
+    result = evaluate(data, predictors="entry")
+    (text,) = list_missing_findings(result)
+    assert f"they average {result.predictions.censoring_weight.mean():.2f}, not 1" in text
+    assert f"{((data.status == 0) & (data.time < 1)).mean():.0%} of the rows are censored" in text
+    assert "do not represent the sample" in " ".join(repr(result).split())
+
+
+def test_valid_censoring_weights_raise_no_finding():
+    for seed in range(5):
+        result = evaluate(simulate_rows(150, seed), predictors="x", censoring_learner="cox")
+        assert not list_missing_findings(result)
+
+
+@pytest.mark.parametrize("censoring_learner", ["cox", "kaplan_meier"])
+def test_observed_minus_predicted_is_the_difference_in_the_table(censoring_learner):
+    data = simulate_rows(800).assign(p=lambda d: 0.6 * d.p)
+    result = evaluate(data, predictors="x", by="x", censoring_learner=censoring_learner)
+    overall = evaluate(data, predictors="x", censoring_learner=censoring_learner).reports["p"]
+    difference = (overall.marginal.event_rate - overall.marginal.mean_prediction).item()
+    assert f"overall (observed minus predicted {difference:.2g})" in overall.findings.finding.sum()
+    report = result.reports["p"]
+    expected = report.marginal.event_rate - report.marginal.mean_prediction
+    assert report.conditional.location_drift.to_numpy() == pytest.approx(expected.to_numpy())
