@@ -1,6 +1,6 @@
 """The coefficients of a regression model, and the text that turns them into a prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import attrs
@@ -8,11 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.arrays import Array
+from heldout.data.features import Features
 from heldout.errors import PluginError
 
 
 def _to_matrix(values: ArrayLike) -> Array:
     return np.array(values, np.float64, ndmin=2)
+
+
+def _to_stack(values: ArrayLike) -> Array:
+    return np.array(values, np.float64, ndmin=3)
 
 
 @attrs.frozen(eq=False)
@@ -38,6 +43,14 @@ class Equation:
             error, and `df` is that of complete data.
         imputation_se: The part of `se` that is due to imputation: the root of (1 + 1/m) B.
         predictors: The predictors that the terms depend on. None for all of them.
+        covariance: That of each linear predictor's estimates, shape (linear predictors, terms,
+            terms). It is None whenever `se` is, and NaN where `se` is.
+        imputation_covariance: The part of `covariance` that is due to imputation.
+        term_predictors: For each term, the predictors that it reads. None if that is not known.
+        spline_terms: The terms of a basis, whose coefficients have no meaning one at a time.
+        build_design: A function from predictors to the terms' values, shape (rows, terms), so that
+            `build_design(x) @ estimates.T` holds the linear predictors. `x` is as the learner's
+            model receives it: for a `Trained`, after its `imputer` and then `levels.recode`.
     """
 
     terms: Sequence[str]
@@ -55,6 +68,15 @@ class Equation:
         default=None, converter=attrs.converters.optional(_to_matrix), kw_only=True
     )
     predictors: Sequence[str] | None = None
+    covariance: Array | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_to_stack), kw_only=True
+    )
+    imputation_covariance: Array | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_to_stack), kw_only=True
+    )
+    term_predictors: Sequence[Sequence[str]] | None = attrs.field(default=None, kw_only=True)
+    spline_terms: Sequence[str] = attrs.field(default=(), kw_only=True)
+    build_design: Callable[[Features], Array] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         expected = (max(len(self.labels), 1), len(self.terms))
@@ -64,3 +86,11 @@ class Equation:
                     f"`{name}` of an Equation must have a row for each label and a column for "
                     f"each term, shape {expected}; got {values.shape}."
                 )
+        if self.covariance is not None and self.covariance.shape != (*expected, expected[1]):
+            raise PluginError(
+                f"`covariance` of an Equation must have shape {(*expected, expected[1])}; got "
+                f"{self.covariance.shape}."
+            )
+        if self.se is None:  # whatever invalidates the standard errors invalidates these too
+            object.__setattr__(self, "covariance", None)
+            object.__setattr__(self, "imputation_covariance", None)

@@ -99,22 +99,16 @@ class CoxModel(RegressionModel):
         slopes = terms.compute_raw_coefficients(self.coefficients)
         constants = slopes[:, ~is_slope] @ (1 / terms.intercept[~is_slope])
         means = self.coefficients @ self.centre - constants
-        names = [name for name, keep in zip(terms.names, is_slope, strict=True) if keep]
-        se, imputation_se = map(terms.compute_se, (self.covariances, self.imputation_covariance))
-        return heldout.Equation(
-            names,
-            slopes[:, is_slope],
-            _describe_risks(self.baseline.anonymize(self.horizons), means, self.horizons),
-            se=None if se is None else se[:, is_slope],
+        return self._describe_terms(
+            self.coefficients,
+            self.covariances,
+            is_slope,
+            steps=_describe_risks(self.baseline.anonymize(self.horizons), means, self.horizons),
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="hazard_ratio",
             labels=("event", "competing") if len(slopes) == 2 else (),
-            definitions=terms.list_definitions(),
-            predictors=terms.list_predictors(),
             aliased=[*terms.aliased, *self._list_absorbed_terms()],
-            imputation_count=self.imputation_count,
-            imputation_se=None if imputation_se is None else imputation_se[:, is_slope],
         )
 
     def _list_absorbed_terms(self) -> list[str]:

@@ -89,20 +89,16 @@ class LinearModel(RegressionModel):
     def _assemble_equation(
         self, steps: Sequence[str], labels: Sequence[str] = ()
     ) -> heldout.Equation:
-        return heldout.Equation(
-            self.terms.names,
-            self.terms.compute_raw_coefficients(self.coefficients),
-            steps,
-            se=self.terms.compute_se(self.covariance),
+        return self._describe_terms(
+            self.coefficients,
+            self.covariance,
+            np.ones(len(self.terms.names), dtype=bool),
+            steps=steps,
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="odds_ratio",
             labels=labels,
-            definitions=self.terms.list_definitions(),
             aliased=self.terms.aliased,
-            imputation_count=self.imputation_count,
-            imputation_se=self.terms.compute_se(self.imputation_covariance),
-            predictors=self.terms.list_predictors(),
         )
 
 

@@ -1,15 +1,19 @@
 """Regressions on multiply imputed rows, whose coefficients are pooled by Rubin's rules."""
 
 import abc
+import functools
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from itertools import compress
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
 import heldout
-from heldout import Array, Sample
+from heldout import Array, Mask, Sample
 from heldout.stats import pool_covariances
+from heldout_plugins.learners.formulas.definitions import list_definitions
+from heldout_plugins.learners.formulas.parsing import parse_formula
 from heldout_plugins.learners.terms import FormulaLearner, Terms
 
 
@@ -33,6 +37,37 @@ class RegressionModel(heldout.Model):
 
         Returns None if only some of them have finite coefficients.
         """
+
+    def _describe_terms(
+        self, coefficients: Array, covariance: Array | None, is_listed: Mask, **fields: Any
+    ) -> heldout.Equation:
+        """Return an equation in the raw terms that are `is_listed`, with further `fields`."""
+        terms, formula = self.terms, self.terms.formula
+        total, added = (
+            None if stack is None else stack[:, is_listed][:, :, is_listed]
+            for stack in map(
+                terms.compute_raw_covariances, (covariance, self.imputation_covariance)
+            )
+        )
+        return heldout.Equation(
+            list(compress(terms.names, is_listed)),
+            terms.compute_raw_coefficients(coefficients)[..., is_listed],
+            se=_compute_se(total),
+            definitions=[] if formula is None else list_definitions(formula),
+            imputation_count=self.imputation_count,
+            imputation_se=_compute_se(added),
+            predictors=None if formula is None else sorted(parse_formula(formula.text).variables),
+            covariance=total,
+            imputation_covariance=added,
+            term_predictors=list(compress(terms.term_predictors, is_listed)) or None,
+            spline_terms=[] if formula is None else formula.list_spline_terms(),
+            build_design=functools.partial(terms.build_raw_design, columns=is_listed),
+            **fields,
+        )
+
+
+def _compute_se(covariances: Array | None) -> Array | None:
+    return None if covariances is None else np.sqrt(covariances.diagonal(0, 1, 2).clip(0))
 
 
 def pool_coefficients(

@@ -7,9 +7,8 @@ import attrs
 import numpy as np
 
 import heldout
-from heldout import Array, Features, Sample
-from heldout.stats import compute_row_products, compute_weighted_gram, compute_weighted_product
-from heldout_plugins.learners.formulas.definitions import list_definitions
+from heldout import Array, Features, Mask, Sample
+from heldout.stats import compute_weighted_gram, compute_weighted_product
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.formulas.parsing import parse_formula
 from heldout_plugins.learners.formulas.validation import validate_formula
@@ -37,6 +36,7 @@ class Terms:
             (len(names), rank). None is the identity, for a penalised fit.
         aliased: The terms whose coefficients the training rows do not determine.
         is_collinear: Whether the terms are so nearly dependent that `rotation` has lost digits.
+        term_predictors: The predictors that each raw column reads. Empty if that was not recorded.
     """
 
     formula: FittedFormula | None
@@ -46,6 +46,7 @@ class Terms:
     rotation: Array | None = None
     aliased: tuple[str, ...] = ()
     is_collinear: bool = False
+    term_predictors: tuple[tuple[str, ...], ...] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def from_sample(
@@ -60,13 +61,21 @@ class Terms:
         cls, sample: Sample, fitted: FittedFormula | None, *, rotate: bool
     ) -> tuple[Self, Array]:
         """As `from_sample`, for a formula whose knots and levels are already learned."""
-        names = ("Intercept", *sample.x.terms) if fitted is None else fitted.names
+        if fitted is None:
+            names = ("Intercept", *sample.x.terms)
+            predictors = ((), *((c.name,) for c in sample.x.columns for _ in c.terms))
+        else:
+            names, predictors = fitted.names, fitted.term_predictors
         design, weights = _build_raw_design(fitted, sample.x), sample.case_weights
         weights = weights / weights.sum()
         centre, intercept = _find_centre(design, weights)
         design -= centre
-        if not rotate:
-            return cls(fitted, names, centre, intercept), design
+        terms = cls(fitted, names, centre, intercept, term_predictors=predictors)
+        return terms.orthonormalize(design, weights) if rotate else terms, design
+
+    def orthonormalize(self, design: Array, weights: Array) -> Self:
+        """Learn `rotation` from the centred `design`, whose `weights` sum to 1."""
+        names, centre, intercept = self.names, self.centre, self.intercept
         gram = compute_weighted_gram(design, weights)
         scale = np.sqrt(gram.diagonal())
         scale[scale == 0] = 1
@@ -81,7 +90,7 @@ class Terms:
             is_aliased = np.abs(uncentring @ null) > 1e-5 * (np.abs(uncentring) @ np.abs(null))
             aliased = tuple(names[j] for j in np.flatnonzero(is_aliased.any(axis=1)))
         is_collinear = bool((variances[null_count:] < _COLLINEARITY_TOLERANCE).any())
-        return cls(fitted, names, centre, intercept, rotation, aliased, is_collinear), design
+        return attrs.evolve(self, rotation=rotation, aliased=aliased, is_collinear=is_collinear)
 
     @property
     def aliased_count(self) -> int:
@@ -91,6 +100,10 @@ class Terms:
         design = _build_raw_design(self.formula, x)
         design -= self.centre
         return design
+
+    def build_raw_design(self, x: Features, columns: Mask | slice = slice(None)) -> Array:
+        """Return the uncentred values of the terms that `columns` selects."""
+        return _build_raw_design(self.formula, x)[:, columns]
 
     def rotate(self, values: Array) -> Array:
         """Convert rows of the design, or of scores, to the orthonormal basis."""
@@ -118,8 +131,8 @@ class Terms:
         products = compute_weighted_product(columns, weights, design)
         return np.asarray(np.linalg.solve(compute_weighted_gram(columns, weights), products))
 
-    def compute_se(self, covariance: Array | None) -> Array | None:
-        """Return the raw coefficients' standard errors, with a row for each linear predictor.
+    def compute_raw_covariances(self, covariance: Array | None) -> Array | None:
+        """Return the raw coefficients' covariance matrix for each linear predictor.
 
         `covariance` is on the orthonormal basis: one matrix in row-major order, or a stack with
         a matrix for each linear predictor.
@@ -131,15 +144,7 @@ class Terms:
             count = len(covariance) // size if size else 1
             covariance = np.einsum("kikj->kij", covariance.reshape(count, size, count, size))
         jacobian = self.compute_raw_coefficients(np.eye(size)).T
-        variances = np.array([compute_row_products(jacobian, v, jacobian) for v in covariance])
-        return np.asarray(np.sqrt(variances.clip(0)))
-
-    def list_predictors(self) -> list[str] | None:
-        """Return the predictors that the terms read, or None for all of them."""
-        return None if self.formula is None else sorted(parse_formula(self.formula.text).variables)
-
-    def list_definitions(self) -> list[str]:
-        return [] if self.formula is None else list_definitions(self.formula)
+        return np.asarray(jacobian @ covariance @ jacobian.T)
 
     def get_notes(self) -> list[str]:
         note = f"{self.aliased_count} of the model's terms are constant or follow from the others"

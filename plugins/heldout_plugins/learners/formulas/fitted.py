@@ -14,8 +14,8 @@ from heldout import Array, Features, Sample
 from heldout_plugins.learners.formulas.expressions import Scope
 from heldout_plugins.learners.formulas.factors import CategoricalTerm
 from heldout_plugins.learners.formulas.inspection import rewrite_powers
-from heldout_plugins.learners.formulas.parsing import MAX_COLUMN_COUNT, parse_formula
-from heldout_plugins.learners.formulas.transforms import MAX_BASIS_SIZE, State
+from heldout_plugins.learners.formulas.parsing import MAX_COLUMN_COUNT, parse_formula, split_call
+from heldout_plugins.learners.formulas.transforms import BASIS_FUNCTIONS, MAX_BASIS_SIZE, State
 
 # The knots of a B-spline are padded by its degree at both ends.
 _MAX_STATE_SIZE = 4 * MAX_BASIS_SIZE
@@ -31,12 +31,14 @@ class FittedFormula:
         transforms: The state of each stateful call, such as its knots.
         factors: The levels of each categorical term, and their training proportions.
         names: The design matrix's column names.
+        term_predictors: The predictors that each column reads. Empty if that was not recorded.
     """
 
     text: str
     transforms: dict[str, State]
     factors: dict[str, State]
     names: tuple[str, ...]
+    term_predictors: tuple[tuple[str, ...], ...] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def from_sample(cls, text: str, sample: Sample) -> Self:
@@ -44,7 +46,19 @@ class FittedFormula:
         parse_formula(text)  # `rewrite_powers` requires valid syntax
         rows, formula = sample.repeated(), cls(rewrite_powers(text, sample.x), {}, {}, ())
         values = formula._evaluate_factors(rows.x, rows.case_weights)
-        return attrs.evolve(formula, names=formula._assemble_matrix(values, len(rows))[1])
+        spec, parsed = formula._assemble_matrix(values, len(rows))[1], parse_formula(formula.text)
+        predictors = tuple(
+            tuple(name for name in rows.x.names if name in parsed.list_variables(part.term))
+            for part in spec.structure
+            for _ in part.columns
+        )
+        return attrs.evolve(formula, names=tuple(spec.column_names), term_predictors=predictors)
+
+    def list_spline_terms(self) -> list[str]:
+        """Return the columns that hold part of a spline's or a polynomial's basis."""
+        calls = (split_call(expression, self.text) for expression in self.transforms)
+        bases = [call for call, function, _ in calls if function in BASIS_FUNCTIONS]
+        return [name for name in self.names if any(f"{basis}[" in name for basis in bases)]
 
     def has_levels_of(self, sample: Sample) -> bool:
         """Return whether each categorical term has exactly its learned levels in `sample`."""
@@ -53,8 +67,8 @@ class FittedFormula:
 
     def build_design(self, x: Features) -> Array:
         """Return the design matrix, shape (rows, len(names))."""
-        matrix, names = self._assemble_matrix(self._evaluate_factors(x), len(x))
-        if names != self.names:
+        matrix, spec = self._assemble_matrix(self._evaluate_factors(x), len(x))
+        if (names := tuple(spec.column_names)) != self.names:
             raise heldout.DataError(
                 f"The formula {self.text!r} gives the columns {names}, but was fitted with "
                 f"{self.names}."
@@ -72,14 +86,18 @@ class FittedFormula:
         """Return JSON-compatible values. Raises `SettingsError` if they could not be loaded."""
         _check_saveable(self.text)
         state = attrs.asdict(self, recurse=False) | {"names": list(self.names)}
-        return copy.deepcopy(state)
+        return copy.deepcopy(state | {"term_predictors": list(map(list, self.term_predictors))})
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Rebuild the formula from `get_state`. Raises `HeldoutError` if `state` is invalid."""
         try:
             formula = cls(
-                state["text"], state["transforms"], state["factors"], tuple(state["names"])
+                state["text"],
+                state["transforms"],
+                state["factors"],
+                tuple(state["names"]),
+                term_predictors=tuple(map(tuple, state.get("term_predictors", ()))),
             )
             _check_saveable(formula.text)
             formula._check_states()
@@ -131,13 +149,12 @@ class FittedFormula:
         )
         return values
 
-    def _assemble_matrix(
-        self, values: Mapping[str, Any], row_count: int
-    ) -> tuple[Array, tuple[str, ...]]:
+    def _assemble_matrix(self, values: Mapping[str, Any], row_count: int) -> tuple[Array, Any]:
+        """Return the matrix, and formulaic's description of its columns."""
         matrix = parse_formula(self.text).terms.get_model_matrix(
             pd.DataFrame(index=range(row_count)), context=values, output="numpy", na_action="ignore"
         )
-        return np.asarray(matrix, dtype=np.float64), tuple(matrix.model_spec.column_names)
+        return np.asarray(matrix, dtype=np.float64), matrix.model_spec
 
 
 def _convert_value(value: Any, row_count: int) -> Any:

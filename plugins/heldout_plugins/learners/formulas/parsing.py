@@ -34,17 +34,26 @@ class ParsedFormula:
         response: The name on the left side, or None.
         terms: formulaic's terms of the right side, in which each factor is a lookup of its text.
         evaluators: The evaluator of each factor, by its text.
-        variables: The columns that the right side reads.
-        declared_factors: Those that are the argument of C().
+        factor_variables: The columns that each factor reads, by its text.
+        declared_factors: The columns that are the argument of C().
         unsaveable: The functions that it calls but that a saved formula cannot use.
     """
 
     response: str | None
     terms: Any
     evaluators: Mapping[str, Evaluator]
-    variables: frozenset[str]
+    factor_variables: Mapping[str, frozenset[str]]
     declared_factors: frozenset[str]
     unsaveable: frozenset[str]
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """The columns that the right side reads."""
+        return frozenset[str]().union(*self.factor_variables.values())
+
+    def list_variables(self, term: Any) -> set[str]:
+        """Return the columns that one of `terms` reads."""
+        return {name for f in term.factors for name in self.factor_variables.get(f.expr, ())}
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,15 +89,18 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
     parsed = formulaic.Formula(text, _parser=parser)
     response = str(parsed.lhs[0]) if hasattr(parsed, "lhs") else None
     compiler, evaluators = ExpressionCompiler(aliases), dict[str, Evaluator]()
+    factor_variables = {}
 
     def compile_factor(factor: Any) -> Any:
         if factor.eval_method is Factor.EvalMethod.LITERAL:
             return factor
         name = restore_quoted_names(factor.expr, aliases)
+        compiler.variables.clear()
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             evaluators[name] = compiler.compile_column(factor.expr)
         else:
             evaluators[name] = compiler.compile_node(ast.parse(factor.expr, mode="eval").body)
+        factor_variables[name] = frozenset(compiler.variables)
         return Factor(name, eval_method="lookup")
 
     terms = [Term(map(compile_factor, term.factors)) for term in getattr(parsed, "rhs", parsed)]
@@ -98,7 +110,7 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
         response and aliases.get(response, response),
         formulaic.Formula(terms),
         evaluators,
-        frozenset(compiler.variables),
+        factor_variables,
         frozenset(compiler.declared_factors),
         frozenset(compiler.unsaveable),
     )

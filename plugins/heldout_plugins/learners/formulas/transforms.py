@@ -13,7 +13,8 @@ from heldout_plugins.learners.formulas.knots import choose_knots
 
 type State = dict[str, Any]
 
-STATEFUL_FUNCTIONS = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc", "rcs")
+BASIS_FUNCTIONS = ("poly", "bs", "cr", "cs", "cc", "rcs")
+STATEFUL_FUNCTIONS = ("center", "scale", "standardize", *BASIS_FUNCTIONS)
 MAX_BASIS_SIZE = 50
 
 # The positional options, after the data, that determine a basis's column count.
