@@ -1,19 +1,24 @@
 """What an analysis is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
 import pandas as pd
 
 from heldout.analyses.run import Run
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
+from heldout.contracts.learner import Learner
+from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.errors import PluginError
 from heldout.fitted.fit import Fit
+from heldout.imputation.multiple import reduce_imputations
 from heldout.stats.weights import Memoized
+from heldout.training.trained import Trained, Uncertainty, train
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -57,6 +62,23 @@ class AnalysisContext(Memoized):
         return None if self._run.training is None else self._run.refit_cohort.sample
 
     @property
+    def training_rows(self) -> Index | None:
+        """Their indices in `data`, from 0."""
+        return None if self._run.training is None else self._run.refit_cohort.rows
+
+    @property
+    def thresholds(self) -> Sequence[float]:
+        """The user's thresholds, if any."""
+        return self._run.evaluator.thresholds
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        """The run's metrics that need no threshold, by label."""
+        evaluator = self._run.evaluator
+        metrics = evaluator.views[0].select_metrics(evaluator.metrics)
+        return {m.label: m.plugin for m in metrics if "threshold" not in m.plugin.needs}
+
+    @property
     def row_count(self) -> int:
         """The number of scored rows."""
         return len(self.sample)
@@ -75,6 +97,42 @@ class AnalysisContext(Memoized):
     def fits(self) -> Mapping[str, Fit]:
         """Each learner's fit to all the rows, made on first access. Empty in `evaluate`."""
         return self._get_finished_run().fits
+
+    def get_learner(self, learner: str) -> Learner:
+        """Look up a study's learner.
+
+        Args:
+            learner: One of `learners`.
+
+        Returns:
+            The plugin, with its options.
+        """
+        return {labelled.label: labelled.plugin for labelled in self._run.learners}[learner]
+
+    def get_model(self, learner: str) -> Trained:
+        """Look up a learner's final model in a study.
+
+        Args:
+            learner: A key of `fits`.
+
+        Returns:
+            The model, which predicts `training_sample.x` under the study's `uncertainty`.
+        """
+        (fitted,) = self.fits[learner].fitted.values()
+        return fitted.model.select_uncertainty(self._run.uncertainty)
+
+    def build_trainer(self, learner: str) -> Callable[[Sample], Trained]:
+        """Build a function that fits a learner to any rows, as the shared refits do.
+
+        Args:
+            learner: A key of `fits`.
+
+        Returns:
+            The function, which a `RefitPlan` can take to a worker.
+        """
+        run, residual_sd = self._run, self.get_model(learner).residual_sd
+        seed = run.evaluator.context.learner_seed
+        return partial(_refit_model, self.get_learner(learner), seed, run.uncertainty, residual_sd)
 
     def get_column(self, name: str) -> pd.Series[Any]:
         """Read any column of the user's table.
@@ -120,3 +178,10 @@ class AnalysisContext(Memoized):
         if not self._run.held_out:
             raise PluginError("validate() is called before any fit, so it has no predictions.")
         return self._run
+
+
+def _refit_model(
+    learner: Learner, seed: int, uncertainty: Uncertainty, residual_sd: float | None, sample: Sample
+) -> Trained:
+    model = train(learner, reduce_imputations(sample), seed)
+    return attrs.evolve(model, residual_sd=residual_sd).select_uncertainty(uncertainty)

@@ -110,7 +110,12 @@ def get_style(learner: str, learners: Sequence[str]) -> dict[str, Any]:
 
 
 def add_legend(figure: Figure, entries: dict[str, dict[str, Any]]) -> None:
-    """Add a legend above the panels. `entries` maps labels to `Line2D` properties."""
+    """Add a legend above the panels.
+
+    Args:
+        figure: The figure.
+        entries: The `Line2D` properties of each label.
+    """
     lines = [Line2D([], [], **properties) for properties in entries.values()]
     names = [format_label(name) for name in entries]
     ncols = max(int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, names)))), 1)
@@ -138,7 +143,13 @@ def add_warning(figure: Figure, text: str) -> None:
 
 
 def draw_reference_line(axes: Axes, x: float | None = None, y: float | None = None) -> None:
-    """Draw a vertical line at `x`, a horizontal line at `y`, or by default the identity line."""
+    """Draw a dashed line, which by default is the identity line.
+
+    Args:
+        axes: The panel.
+        x: The position of a vertical line.
+        y: The position of a horizontal line.
+    """
     line_style: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
     if x is not None:
         axes.axvline(x, **line_style)
@@ -150,7 +161,14 @@ def draw_reference_line(axes: Axes, x: float | None = None, y: float | None = No
 
 
 def format_label(name: object) -> str:
-    """Truncate a user-supplied label and escape its mathtext delimiters."""
+    """Truncate a user-supplied label and escape its mathtext delimiters.
+
+    Args:
+        name: The label.
+
+    Returns:
+        Text that matplotlib draws literally.
+    """
     label = "".join(character if character.isprintable() else " " for character in str(name))
     if len(label) > _MAX_LABEL_LENGTH:
         label = f"{label[: _MAX_LABEL_LENGTH // 2]}\u2026{label[1 - _MAX_LABEL_LENGTH // 2 :]}"

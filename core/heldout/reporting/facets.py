@@ -31,6 +31,14 @@ def split_by_learner(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def split_by_facet_and_learner(table: pd.DataFrame) -> dict[tuple[str, ...], pd.DataFrame]:
+    """Split a table into the rows of each learner at each horizon or class.
+
+    Args:
+        table: A table with the column `learner`.
+
+    Returns:
+        The rows, by learner and title. The title is "" without a `horizon` or `class` column.
+    """
     return {
         (learner, facet): rows
         for facet, part in split_facets(table).items()
@@ -41,7 +49,16 @@ def split_by_facet_and_learner(table: pd.DataFrame) -> dict[tuple[str, ...], pd.
 def create_facets[K: str | tuple[str, ...], T](
     parts: Mapping[K, T], column_count: int = 3, **layout: Any
 ) -> tuple[Figure, list[tuple[Axes, K, T]]]:
-    """Create a panel for each part, titled by its key. A note says if some are left out."""
+    """Create a panel for each of the first 24 parts. A note says if some are left out.
+
+    Args:
+        parts: What each panel shows, by its title.
+        column_count: The largest number of panels in a row.
+        **layout: Further arguments of `create_panels`.
+
+    Returns:
+        The figure, and each panel with its title and part.
+    """
     keys = list(parts)[:_MAX_PANELS]
     figure, axes = canvas.create_panels(keys, column_count, **layout)
     if len(parts) > len(keys):

@@ -2,7 +2,7 @@
 
 from heldout.stats.aalen_johansen import estimate_incidence
 from heldout.stats.censoring import FollowUp
-from heldout.stats.intervals import compute_t_interval
+from heldout.stats.intervals import compute_bootstrap_interval, compute_t_interval
 from heldout.stats.linalg import (
     compute_row_products,
     compute_softmax_information,
@@ -25,6 +25,7 @@ __all__ = [
     "Recalibration",
     "build_curvature_penalty",
     "build_natural_spline",
+    "compute_bootstrap_interval",
     "compute_normal_nodes",
     "compute_row_products",
     "compute_softmax_information",

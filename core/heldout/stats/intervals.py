@@ -29,7 +29,16 @@ class Interval:
 
 
 def compute_bootstrap_interval(estimate: float, replicates: Array, df: int | None) -> Interval:
-    """Return percentile limits or, with clusters, t limits on `df` degrees of freedom."""
+    """Compute 95% percentile limits or, with clusters, t limits.
+
+    Args:
+        estimate: The estimate.
+        replicates: Its value in each replicate, NaN where it is undefined.
+        df: The degrees of freedom of t limits, such as `sample.design.cluster_df`, or None.
+
+    Returns:
+        The interval, as from `compute_t_interval`.
+    """
     if not np.isfinite(estimate) or len(replicates) == 0:
         return Interval()
     if df is not None and df < 1:
