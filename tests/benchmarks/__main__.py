@@ -15,5 +15,6 @@ for name in sys.argv[1:] or [
     "single_fit",
     "refits",
     "features",
+    "imputation",
 ]:
     importlib.import_module(f"tests.benchmarks.{name}").main()

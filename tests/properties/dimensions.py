@@ -79,6 +79,7 @@ SETTINGS = {
         "median": {"imputer": "median"},
         "iterative": {"imputer": "iterative"},
         "native": {"imputer": "native"},
+        "multiple": {"imputer": {"name": "multiple", "imputations": 2}},
     },
     "metrics": {"one": {"metrics": "mean_log_score"}, "default": {}},
     "by": {"none": {}, "sex": {"by": "sex"}},
