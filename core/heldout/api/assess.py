@@ -9,7 +9,7 @@ from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.participants.characteristics import list_samples, list_test_samples
 from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
-from heldout.api.output import describe_lost_rows
+from heldout.api.output import describe_missing_data
 from heldout.api.report_builder import ReportBuilder
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import RoleKeywords, to_names
@@ -158,7 +158,7 @@ def assess(
                 for table in list_tables(x, imputations)
             ]
         held_out = HeldOut.from_imputed(predictions, fit_notes)
-        notes += [*copy_notes, *cohort.describe_exclusions(), *describe_lost_rows(cohort)]
+        notes += [*copy_notes, *cohort.describe_exclusions(), *describe_missing_data(cohort)]
         settings = attrs.asdict(roles) | {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
         run = Run(
             evaluator=evaluator,
@@ -242,7 +242,7 @@ def crossfit(
                 *plan.notes,
                 *guard_notes,
                 *cohort.describe_exclusions(),
-                *describe_lost_rows(cohort),
+                *describe_missing_data(cohort),
             ]
             settings = attrs.asdict(cohort.roles) | {
                 "learners": [describe_plugin(resolved)],

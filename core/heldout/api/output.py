@@ -57,7 +57,7 @@ def create_context(
     return context
 
 
-def describe_lost_rows(cohort: Cohort) -> list[Note]:
+def describe_missing_data(cohort: Cohort) -> list[Note]:
     """Return notes if over 5% of the rows were excluded for, or kept with, a missing predictor."""
     lost = cohort.incomplete_row_count
     notes = describe_missing_predictors(cohort, MAX_LOST_PROPORTION)

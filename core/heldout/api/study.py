@@ -16,7 +16,7 @@ from heldout.analyses.participants.characteristics import (
 )
 from heldout.analyses.run import Run
 from heldout.api.fit import add_declared_factors
-from heldout.api.output import build_result, create_runner, describe_lost_rows
+from heldout.api.output import build_result, create_runner, describe_missing_data
 from heldout.api.study_settings import StudySettings
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
@@ -79,7 +79,7 @@ def run_study(
         "learner_seed": context.learner_seed,
     }
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
-    notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_lost_rows(c))
+    notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_missing_data(c))
     run = Run(
         evaluator=evaluator,
         testing=plan.testing,

@@ -8,7 +8,7 @@ import attrs
 import typer
 
 from heldout.api import fit as fitting
-from heldout.api.output import describe_lost_rows
+from heldout.api.output import describe_missing_data
 from heldout.api.study_file import read_study, select_learner
 from heldout.data.roles import Roles
 from heldout.data.table import read_table
@@ -42,6 +42,6 @@ def fit(
     fitted = attrs.evolve(fitted, uncertainty=study.uncertainty)
     fitted.save(out, include_fingerprints)
     print(fitted, f"\nIt was fitted to {format_count(len(cohort.rows))}.", sep="\n")
-    for note in (*cohort.describe_exclusions(), *describe_lost_rows(cohort)):
+    for note in (*cohort.describe_exclusions(), *describe_missing_data(cohort)):
         print(note.text)
     print(describe_uncertainty(fitted.uncertainty).text, f"The fit is {out}.", sep="\n")

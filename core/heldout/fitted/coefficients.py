@@ -12,6 +12,7 @@ from heldout.data.features import Column, Features
 from heldout.errors import SettingsError
 from heldout.fitted.calibration_map import CalibrationMap
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.single import MedianImputer
 from heldout.stats.rubin import MissingInformation
 
@@ -31,7 +32,13 @@ def tabulate_coefficients(models: Models) -> pd.DataFrame:
         if (equation := fitted.model.build_equation()) is not None
     ]
     if not tables:
-        label = next(iter(models.values())).learner.label
+        label = (first := next(iter(models.values()))).learner.label
+        if first.learner.plugin.parametric and first.model.imputation_count:
+            raise SettingsError(
+                f"The coefficients of {label!r} could not be pooled over the imputations, so it "
+                "averages their predictions. Usually a coefficient is infinite or aliased in only "
+                "some of them: merge rare levels, or remove a predictor."
+            )
         raise SettingsError(
             f"The model of learner {label!r} has no coefficients. Fit a regression learner, such "
             "as 'logistic', 'linear', 'poisson' or 'cox'. A plugin's model supplies them in "
@@ -109,6 +116,8 @@ def _describe_imputation(fitted: OutcomeModel) -> list[str]:
     imputer, columns = fitted.model.imputer, fitted.schema.columns
     if imputer is None:
         return []
+    if isinstance(imputer, GapFiller):
+        return ["# For a person with every predictor. predict() averages over a missing one."]
     if not isinstance(imputer, MedianImputer):
         return ["# The terms are the output of the fit's imputer, which this text does not give."]
     names = imputer.transform(Features(columns, np.empty((0, len(columns))))).names

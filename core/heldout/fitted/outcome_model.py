@@ -214,9 +214,11 @@ class OutcomeModel:
         """Return the numbers of fitted and of excluded rows."""
         reasons = format_list(f"{reason}: {n:,}" for reason, n in self.excluded_counts.items())
         total = self.row_count + sum(self.excluded_counts.values())
+        count = self.model.imputation_count
+        pooling = f", and pooled over {count:,} imputations" * (count > 0)
         if not reasons:
-            return f"fitted to all {format_count(total)}"
-        return f"fitted to {self.row_count:,} of {format_count(total)} ({reasons})"
+            return f"fitted to all {format_count(total)}{pooling}"
+        return f"fitted to {self.row_count:,} of {format_count(total)} ({reasons}){pooling}"
 
     def list_input_columns(self) -> list[Column]:
         """Return every encoding that a row must satisfy. A name can occur more than once."""
