@@ -237,7 +237,8 @@ def describe_missing_columns(x: Features) -> str:
         return ""
     listed = format_list((f"{name!r} ({counts[name]:,})" for name in worst), max_count=5)
     return (
-        f" Of {format_count(len(x))}, most values are missing in {listed}. Remove the worst from "
+        f" The predictors missing most often, of {format_count(len(x))}, are {listed}. "
+        "Remove the worst from "
         '`predictors`, or keep incomplete rows with `imputer`, as in imputer="multiple".'
     )
 

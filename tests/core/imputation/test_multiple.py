@@ -109,7 +109,7 @@ def test_scores_are_pooled_from_the_predictions():
 
 
 def test_training_and_test_rows_are_imputed_apart():
-    """Training outcomes reach the predictions only through the model, and test outcomes never reach it."""
+    """Training outcomes act only through the model, which test outcomes never reach."""
     data, test = simulate_gaps(), simulate_gaps(seed=1)
     rule = {"learners": heldout.fixed_rule(compute_true_risk), "imputer": FEW}
     shuffled = data.assign(y=data.y.sample(frac=1, random_state=0).to_numpy())
@@ -243,7 +243,7 @@ def test_wholly_missing_column_is_named():
 def test_error_for_too_few_complete_rows_names_the_worst_columns(complete_count):
     data = simulate_cohort(100)
     data.loc[complete_count:69, "age"], data.loc[70:, "site"] = np.nan, None
-    message = rf"missing in 'age' \({70 - complete_count}\) and 'site' \(30\).*`imputer`"
+    message = rf"are 'age' \({70 - complete_count}\), 'site' \(30\).*`imputer`"
     with pytest.raises(heldout.DataError, match=message):
         run_study(data)
     with pytest.raises(heldout.DataError, match=message):
