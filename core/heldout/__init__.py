@@ -14,6 +14,7 @@ from heldout.api.assessment import Assessment
 from heldout.api.calibrate import calibrate
 from heldout.api.evaluate import evaluate
 from heldout.api.fit import fit
+from heldout.api.plan import SampleSizePlan, plan_development, plan_validation
 from heldout.arrays import Array, Index, Mask
 from heldout.contracts.equation import Equation
 from heldout.contracts.estimand import Estimand
@@ -115,6 +116,7 @@ __all__ = [
     "ResultView",
     "ReuseError",
     "Sample",
+    "SampleSizePlan",
     "Scaling",
     "Scored",
     "Section",
@@ -140,6 +142,8 @@ __all__ = [
     "loss_metric",
     "map_in_threads",
     "out_of_fold",
+    "plan_development",
+    "plan_validation",
     "register",
     "reporting",
     "resolve",

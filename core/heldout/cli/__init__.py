@@ -12,6 +12,7 @@ from heldout.cli.demo import demo
 from heldout.cli.evaluate import evaluate
 from heldout.cli.fit import fit
 from heldout.cli.new_plugin import new_plugin
+from heldout.cli.plan import plan
 from heldout.cli.plugins import plugins
 from heldout.cli.predict import predict
 from heldout.cli.run import run
@@ -20,6 +21,7 @@ from heldout.errors import HeldoutError, PluginWarning
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (demo, run, evaluate, fit, predict, assess, plugins, new_plugin):
     app.command()(command)
+app.add_typer(plan, name="plan")
 
 
 @app.callback()

@@ -1,0 +1,1 @@
+"""Sample size criteria for each kind of outcome."""
