@@ -39,7 +39,7 @@ class SampleSizePlan:
         headline = f"Minimum sample size: {self.sample_size:,}."
         if self.events is not None:
             headline += f" Expected events: {self.events:,}."
-        return render_text([headline, self.assumptions, Grid(list(self.criteria), rows)])
+        return render_text([headline, self.assumptions, Grid(list(self.criteria.columns), rows)])
 
 
 def plan_development(

@@ -109,6 +109,13 @@ def test_net_benefit_size_matches_the_formula_of_sensitivity_and_specificity():
     assert actual.sample_size == pytest.approx(variance * (1.96 / 0.1) ** 2, rel=0.005)
 
 
+def test_censored_net_benefit_width_matches_the_sampling_distribution():
+    """The reference is 3.92 sd of the Kaplan-Meier estimates in 1,500 samples of 5,580 rows."""
+    kind, keywords = planning.SCENARIOS["survival-heavy"]
+    size = get_sizes(plan_validation(kind, **keywords)).standardized_net_benefit
+    assert 0.2 * (size / 5580) ** 0.5 == pytest.approx(0.0659, rel=0.025)
+
+
 def test_survival_without_censoring_equals_binary():
     actual = plan_validation("survival", risk=0.1, auc=0.8, censored_fraction=0, threshold=0.2)
     expected = plan_validation("binary", prevalence=0.1, auc=0.8, threshold=0.2)

@@ -72,10 +72,13 @@ def _plan_survival(
     if threshold is not None:
         is_positive = p >= threshold
         benefits = is_positive * (y - threshold) / (1 - threshold) / risk
-        influence = benefits - mean(benefits) * y / risk
-        variance = mean(influence**2) + sum(
-            censoring_variance(influence, group) for group in (is_positive, ~is_positive)
-        )
+        denominator = mean(benefits) * y / risk
+        influence = benefits - denominator
+        # The numerator is weighted within each side of the threshold, and the denominator over
+        # all rows, which adds the denominator's variance between the sides.
+        variance = mean(influence**2) + censoring_variance(denominator)
+        for side in (is_positive, ~is_positive):
+            variance += censoring_variance(influence, side) - censoring_variance(denominator, side)
         precisions["standardized_net_benefit"] = _Precision(mean(benefits), variance, 0.2)
     assumptions = (
         f"A calibrated model; risk {risk:g} by the horizon, "
