@@ -10,6 +10,7 @@ OPTIONS = {
     "leave_group_out": {"column": "hospital"},
     "temporal": {"column": "year"},
     "rolling_origin": {"column": "year", "windows": 2},
+    "learning_curve": {"sizes": 2, "repeats": 2},
 }
 BUILT_IN = [
     entry.plugin(**OPTIONS.get(entry.plugin.name, {}))

@@ -1,0 +1,82 @@
+"""The targets of a prediction: one risk or mean, or the risk at each horizon or of each class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import heldout
+from heldout import Array, Index, OutcomeType
+
+
+def has_several_classes(outcome: OutcomeType) -> bool:
+    return outcome.is_categorical and outcome.event is None
+
+
+def list_targets(outcome: OutcomeType) -> list[dict[str, Any]]:
+    """Return the columns that identify each target in a table."""
+    if has_several_classes(outcome):
+        return [{"class": label} for label in outcome.labels or ()]
+    return [{"horizon": horizon} for horizon in outcome.horizons] or [{}]
+
+
+def compute_targets(prediction: heldout.Predictive, horizons: tuple[float, ...]) -> Array:
+    """Return each row's risks or mean, shape (rows, targets)."""
+    if horizons and isinstance(prediction, heldout.Distribution):
+        return np.column_stack([prediction.cdf(horizon) for horizon in horizons])
+    return prediction.mean.reshape(len(prediction), -1)
+
+
+def predict_targets(model: heldout.Trained, x: heldout.Features) -> Array:
+    return compute_targets(model.predict(x), model.outcome.horizons)
+
+
+def describe_quantity(outcome: OutcomeType) -> str:
+    return "risk" if outcome.has_classes else "mean"
+
+
+def describe_target(keys: Mapping[Any, Any]) -> str:
+    """Return the phrase that follows a learner's name, for a row of a table or a target."""
+    if "horizon" in keys:
+        return f" at horizon {keys['horizon']:g}"
+    return f" for class {keys['class']}" if "class" in keys else ""
+
+
+def label_table(table: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
+    """Return `table` with `keys` as its first columns."""
+    return table.assign(**keys)[[*keys, *table.columns]]
+
+
+def stack_tables(name: str, parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Return the rows of all `parts` as the table `name`, or no table if there are no parts."""
+    return {name: pd.concat(parts, ignore_index=True)} if parts else {}
+
+
+def select_rows(predicted: Array, weights: Array, max_count: int) -> tuple[Index, Array]:
+    """Return at most `max_count` row indices, and weights under which they represent all rows.
+
+    A larger table is sampled systematically, in the order of `predicted` and in proportion to
+    `weights`, so that the subset has the distribution of predictions of the whole.
+    """
+    if len(predicted) <= max_count:
+        return np.arange(len(predicted)), weights / weights.mean()
+    order = np.argsort(predicted, kind="stable")
+    positions = (np.arange(max_count) + 0.5) / max_count * weights.sum()
+    rows, counts = np.unique(
+        order[weights[order].cumsum().searchsorted(positions)], return_counts=True
+    )
+    return rows, counts / counts.mean()
+
+
+def list_fitted_learners(context: heldout.AnalysisContext) -> list[str]:
+    """Return the learners that learn from the rows, as a fixed rule or a `Fit` does not."""
+    return [label for label in context.learners if not context.get_learner(label).is_fixed]
+
+
+def get_training_sample(context: heldout.AnalysisContext) -> heldout.Sample:
+    if (sample := context.training_sample) is None:
+        raise heldout.SettingsError(
+            "This analysis needs a study's learners and rows. Run it in an Assessment."
+        )
+    return sample
