@@ -43,6 +43,13 @@ _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     "shash": ("continuous", {}),
     "best_of": ("binary", {"learners": ["logistic", _SMALL_TREE], "folds": 2}),
     "stack": ("survival", {"learners": ["cox", _SMALL_TREE], "folds": 2}),
+    "published": (
+        "binary continuous",
+        {
+            "coefficients": {"Intercept": -3, "rcs(age, [40, 50, 60])[1]": 0.06, "site[b]": 1},
+            "levels": {"site": ["a", "b", "c"]},
+        },
+    ),
 }
 # Each case is a kind of outcome, a learner, an imputer and a calibration method.
 CASES: dict[str, tuple[str, Any, str | None, str | None]] = {

@@ -12,6 +12,7 @@ from heldout.analyses.view import ResultView
 from heldout.api.assess import assess, crossfit
 from heldout.api.assessment import Assessment
 from heldout.api.calibrate import calibrate
+from heldout.api.define_fit import define_fit
 from heldout.api.evaluate import evaluate
 from heldout.api.fit import fit
 from heldout.api.plan import SampleSizePlan, plan_development, plan_validation
@@ -130,6 +131,7 @@ __all__ = [
     "calibrate",
     "crossfit",
     "datasets",
+    "define_fit",
     "draw_inner_folds",
     "evaluate",
     "fit",

@@ -7,6 +7,10 @@ OPTIONS = {
     "neural_net": {"epochs": 20},
     "best_of": {"learners": ["tree", {"name": "rff", "features": 16}], "folds": 3},
     "stack": {"learners": ["tree", {"name": "rff", "features": 16}], "folds": 3},
+    "published": {
+        "coefficients": {"Intercept": -4, "log(age)": 1, "site[b]": 0.5},
+        "levels": {"site": ["a", "b", "c"]},
+    },
     "leave_group_out": {"column": "hospital"},
     "temporal": {"column": "year"},
     "rolling_origin": {"column": "year", "windows": 2},

@@ -48,4 +48,5 @@ def test_sample_covers_every_pair():
 def test_every_built_in_is_in_its_dimension(kind):
     entries = load_entry_points().list_entries(kind)
     names = {entry.plugin.name for entry in entries if entry.distribution == "heldout"}
-    assert names <= set(dimensions.DIMENSIONS[kind])
+    # Given coefficients belong to their columns' names and units, which the invariances change.
+    assert names - {"published"} <= set(dimensions.DIMENSIONS[kind])

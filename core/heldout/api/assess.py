@@ -62,7 +62,7 @@ def assess(
     """Assess a fit on new rows: overall, by group, along covariates and in the tails.
 
     Args:
-        fit: The result of `fit` or `calibrate`.
+        fit: The result of `fit`, `define_fit` or `calibrate`.
         data: The new rows, with the outcome and the predictors.
         by: Columns whose groups each get a row in `marginal` and in `conditional`.
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
@@ -103,7 +103,7 @@ def assess(
     if not isinstance(fit, Fit):
         raise SettingsError(
             f"assess() takes the result of heldout.fit(); got {type(fit).__name__}. For a model "
-            "fitted elsewhere, see heldout.fixed_rule() and heldout.evaluate()."
+            "fitted elsewhere, see heldout.define_fit(), fixed_rule() and evaluate()."
         )
     if imputer is not None and not is_multiple(imputer):
         raise SettingsError(
@@ -118,7 +118,7 @@ def assess(
     allowed = {"fit": allow_in_sample, "calibrate": allow_calibration_reuse}
     builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
     labels = dict[str, None]()
-    for fitted in fit.fitted.values():
+    for fitted in (model.add_levels(frame) for model in fit.fitted.values()):
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -138,9 +138,7 @@ def assess(
                 labels[label] = None
         cohort, copy_notes = group_copies(cohort)
         x, name = cohort.sample.x, fitted.learner.label
-        test_set = TestSet.from_single_model(
-            cohort, fitted.baseline, fitted.training_range.find_outside(x)
-        )
+        test_set = TestSet.from_single_model(cohort, fitted.baseline, fitted.find_outside(x))
         imputations = impute_cohort(cohort, to_names(by), seed)
         evaluator = Evaluator.create(
             attrs.evolve(test_set, imputations=imputations),

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.api.update import add_predictors, update_model
 from heldout.contracts.calibrator import IdentityCalibrator
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.scored import Scored
 from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import Cohort
-from heldout.data.features import Column, read_column
+from heldout.data.features import Column
+from heldout.data.roles import to_names
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import DataError, SettingsError
@@ -21,11 +23,14 @@ from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
 from heldout.fitted.calibration_map import CalibrationMap, describe_groups
 from heldout.fitted.fit import Fit
+from heldout.fitted.open_schema import list_labels, list_new_labels
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.updated_model import EarlierGuard
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.multiple import impute_cohort
 from heldout.labels import Label
+from heldout.outcomes.updating import list_update_methods
 from heldout.registry.resolution import Spec
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
@@ -34,14 +39,17 @@ from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
 _REUSE_REMEDY = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
+_UPDATE_REMEDY = "An updated model needs other rows. To use these, fit a new model to them."
 
 
 def calibrate(
     fit: Fit,
     data: Table,
     by: str | None = None,
-    method: Literal["logistic", "intercept", "isotonic"] = "logistic",
+    method: Literal["logistic", "intercept", "isotonic", "baseline", "cox"] = "logistic",
     *,
+    add: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
     ids_restart: bool | None = None,
     weights: str | Literal[False] | None = None,
     cluster: str | Literal[False] | None = None,
@@ -54,12 +62,17 @@ def calibrate(
     by how few rows there are. For every kind of outcome, `Fit.notes` says what changed.
 
     Args:
-        fit: The result of `fit` or `calibrate`.
+        fit: The result of `fit`, `define_fit` or `calibrate`.
         data: Rows that the fit has not seen, or its whole training table, which is cross-fitted.
         by: A column whose groups are calibrated separately, such as a site. If it is a
             predictor, it may have new levels. By default, a predictor of five levels or more
             whose level is new in every row.
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
+            For a time to event, those correct the risks by the horizons. "baseline" instead
+            estimates a Cox model's baseline hazard over all follow-up, and "cox" also its slope.
+        add: New predictors. The outcome is regressed on them and on the fit's linear predictor,
+            in rows that the fit has not seen.
+        categorical: The columns of `add` that are factors although they hold numbers.
         ids_restart: As in `assess`.
         weights: The column of sampling weights, or False for none. By default the fit's, which
             `data` must then have.
@@ -75,20 +88,21 @@ def calibrate(
             table.
         DataError: If a group's rows do not determine a correction, or the fit's column of
             weights is absent.
-        SettingsError: If `method` does not suit the outcome.
+        SettingsError: If `method` or `add` does not suit the outcome or the fit.
     """
+    if not isinstance(fit, Fit):
+        raise SettingsError(f"calibrate() takes a heldout.Fit; got {type(fit).__name__}.")
     table, calibrated = read_table(data, next(iter(fit.fitted))), {}
     frame = fit._read_table(table, next(iter(fit.fitted)))
     code_notes = fit._describe_missing_codes(table)
     design = {"weights": weights, "cluster": cluster, "strata": strata}
     for name, original in fit.fitted.items():
-        outcome = get_outcome_type(original.schema.outcome)
-        if method not in outcome.calibration_methods:
-            raise SettingsError(
-                f"For the {outcome.kind} outcome {name!r}, `method` must be "
-                f"{' or '.join(map(repr, outcome.calibration_methods))}; got {method!r}."
-            )
-        fitted, grouping, known_levels = _accept_new_levels(original, frame, by)
+        is_update = _check_method(original, method, by, to_names(add), to_names(categorical))
+        if is_update:
+            original = original.add_levels(frame)
+            fitted, added = add_predictors(original, frame, to_names(add), to_names(categorical))
+        else:
+            fitted, grouping, known_levels = _accept_new_levels(original, frame, by)
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -98,18 +112,15 @@ def calibrate(
                 "Name the sampling weights of these rows with `weights`, or pass weights=False if "
                 "they are a simple random sample of the population."
             )
-        texts = [*code_notes, *(note.text for note in notes)]
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
-        guard = next((g for g in fitted.select_guards() if g.purpose == "fit"), None)
-        is_training_table = guard is not None and guard.is_same_table(cohort)
-        if guard is not None and not is_training_table:
-            check = guard.check(cohort, "data", _REUSE_REMEDY)
-            if len(check.cohort.rows) < len(cohort.rows):
-                texts.append(check.note.text)
-            cohort = check.cohort
+        cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort)
+        texts = [*code_notes, *(note.text for note in notes), *guard_notes]
         fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
         with limit_threads(fitted.learner.plugin.requires):
+            if is_update:
+                calibrated[name] = update_model(original, fitted, cohort, added, method)
+                continue
             scored = _predict_held_out(fitted, cohort, is_training_table)
             calibration = _fit_calibration(cohort, scored, grouping, known_levels, method)
         calibrated[name] = attrs.evolve(
@@ -120,40 +131,63 @@ def calibrate(
     return attrs.evolve(fit, fitted=calibrated)
 
 
+def _check_method(
+    fitted: OutcomeModel,
+    method: str,
+    by: str | None,
+    add: Sequence[str],
+    categorical: Sequence[str],
+) -> bool:
+    """Validate the options. Returns whether they fit a new regression, and not a calibrator."""
+    outcome = get_outcome_type(fitted.schema.outcome)
+    update_methods = list_update_methods(outcome)
+    if method not in (methods := (*outcome.calibration_methods, *update_methods)):
+        raise SettingsError(
+            f"For the {outcome.kind} outcome {outcome.name!r}, `method` must be "
+            f"{' or '.join(map(repr, methods))}; got {method!r}."
+        )
+    if categorical and not add:
+        raise SettingsError("`categorical` is for the predictors in `add`; got no `add`.")
+    if add and method not in ("logistic", "cox"):
+        raise SettingsError(f"`add` also estimates the slope, so it cannot have {method=}.")
+    is_update = bool(add) or method in update_methods
+    if is_update and by is not None:
+        raise SettingsError(
+            f"With `add`, or with method='baseline' or 'cox', one model is fitted to all the rows; "
+            f"got {by=}. List that column in `add`, or use one group's rows."
+        )
+    return is_update
+
+
+def _guard_rows(fitted: OutcomeModel, cohort: Cohort) -> tuple[Cohort, bool, list[str]]:
+    """Return the accepted rows, whether they are the training table, and any exclusion's note."""
+    guard = next((g for g in fitted.select_guards() if g.purpose == "fit"), None)
+    if guard is None:
+        return cohort, False, []
+    is_earlier = isinstance(guard, EarlierGuard)
+    if not is_earlier and guard.is_same_table(cohort):
+        return cohort, True, []
+    check = guard.check(cohort, "data", _UPDATE_REMEDY if is_earlier else _REUSE_REMEDY)
+    return check.cohort, False, [check.note.text] * (len(check.cohort.rows) < len(cohort.rows))
+
+
 def _accept_new_levels(
-    fitted: OutcomeModel, frame: pd.DataFrame, by: str | None
+    original: OutcomeModel, frame: pd.DataFrame, by: str | None
 ) -> tuple[OutcomeModel, str | None, Sequence[Label]]:
     """Return the model, the grouping column and, if that has new levels, its earlier levels."""
-    names = ColumnNames(frame)
+    names, fitted = ColumnNames(frame), original.add_levels(frame)
     predictors = names.resolve_all(fitted.roles.predictors)
     for name in predictors if by is None else [names.resolve(by)]:
-        if (factor := fitted.get_factor(name)) is None:
+        if (factor := original.get_factor(name)) is None:
             continue
         series, levels = get_column(frame, name), factor.levels or ()
-        labels = _list_labels(series)
-        new = [
-            label for label, row in labels.items() if not _is_known(factor, series[row : row + 1])
-        ]
+        new = list_new_labels(factor, series)
         # With few levels, new labels in every row are more likely a different coding.
-        is_new_site = len(new) == len(labels) and len(levels) >= _MIN_SITE_LEVELS
+        is_new_site = len(new) == len(list_labels(series)) and len(levels) >= _MIN_SITE_LEVELS
         if new and (by is not None or is_new_site):
-            return fitted.accept_levels(name, new), name, levels
+            is_predicted = fitted.get_factor(name) != factor
+            return fitted if is_predicted else fitted.accept_levels(name, new), name, levels
     return fitted, by, ()
-
-
-def _list_labels(series: pd.Series[Any]) -> dict[Label, int]:
-    """Map each label of a factor to the index of its first row."""
-    column, values = read_column(series, categorical=True)
-    codes, rows = np.unique(values, return_index=True)
-    return {column.get_label(c): row for c, row in zip(codes, rows, strict=True) if not np.isnan(c)}
-
-
-def _is_known(factor: Column, cells: pd.Series[Any]) -> bool:
-    try:
-        factor.encode(cells)
-    except DataError:
-        return False
-    return True
 
 
 def _restore_training_weights(fitted: OutcomeModel, cohort: Cohort) -> Sample:
@@ -211,7 +245,7 @@ def _fit_calibration(
     grouping, groups = None, np.zeros(len(cohort.rows))
     if by is not None:
         series = get_column(cohort.frame, by).iloc[cohort.rows]
-        labels = list(_list_labels(series))
+        labels = list(list_labels(series))
         if known_levels:
             factor = cohort.sample.x.select([by])
             codes = np.unique(factor.values[~np.isnan(factor.values)])

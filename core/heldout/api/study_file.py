@@ -1,31 +1,25 @@
-"""A study written as TOML."""
+"""A study, or a published model, written as TOML."""
 
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from heldout.api.assessment import Assessment
+from heldout.api.define_fit import define_fit
 from heldout.data.formats.file import File
 from heldout.errors import SettingsError, format_suggestion
+from heldout.fitted.fit import Fit, load_fit
 from heldout.registry import options
 from heldout.registry.resolution import Spec
 
 # TOML has no None.
 _OPTIONAL_RESAMPLERS = ("resampler", "refit_resampler", "optimism_resampler")
+_MODEL_SUFFIXES = (".toml", ".heldout")
 
 
 def read_study(path: Path) -> tuple[Assessment, File, File | None]:
     """Return the study, its data, and its test table if it has one."""
-    try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise SettingsError(f"Cannot read the study file {str(path)!r}: {error}.") from error
-    known = ["data", "test", *options.get_parameters(Assessment)]
-    for key in settings:
-        if key not in known:
-            raise SettingsError(
-                f"The study file has an unknown key {key!r}.{format_suggestion(key, known)}"
-            )
+    settings = _read_toml(path, "study file", ["data", "test", *options.get_parameters(Assessment)])
     if "data" not in settings:
         raise SettingsError('The study file needs its table, as in data = "cohort.csv".')
     data = _parse_file(path, "data", settings.pop("data"))
@@ -33,7 +27,19 @@ def read_study(path: Path) -> tuple[Assessment, File, File | None]:
     for key in _OPTIONAL_RESAMPLERS:
         if settings.get(key) in (False, "none"):
             settings[key] = None
+    if "learners" in settings:
+        settings["learners"] = _load_models(path, settings["learners"])
     return options.instantiate(Assessment, settings, "study"), data, test
+
+
+def read_model_file(path: Path) -> Fit:
+    """Return a saved fit, or the one that a TOML file of `define_fit`'s keywords defines."""
+    if path.suffix.lower() != ".toml":
+        return load_fit(path)
+    settings = _read_toml(path.expanduser(), "model file", [*options.get_parameters(define_fit)])
+    if absent := [key for key in ("outcome", "coefficients") if key not in settings]:
+        raise SettingsError(f"The model file {str(path)!r} needs the key {absent[0]!r}.")
+    return define_fit(**settings)
 
 
 def select_learner(study: Assessment, label: str | None) -> Spec:
@@ -53,6 +59,31 @@ def select_learner(study: Assessment, label: str | None) -> Spec:
             f"--learner must name exactly one of the study's learners, {labels}; got {label!r}."
         )
     return matches[0]
+
+
+def _read_toml(path: Path, subject: str, known: list[str]) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"Cannot read the {subject} {str(path)!r}: {error}.") from error
+    for key in settings:
+        if key not in known:
+            raise SettingsError(
+                f"The {subject} has an unknown key {key!r}.{format_suggestion(key, known)}"
+            )
+    return settings
+
+
+def _load_models(study_path: Path, spec: Any) -> Any:
+    """Replace each learner that is a model file's path with its fit, labelled by the file."""
+    if isinstance(spec, list):
+        return [_load_models(study_path, item) for item in spec]
+    settings = spec if isinstance(spec, dict) else {"name": spec}
+    name = settings.get("name")
+    if not isinstance(name, str) or (path := Path(name)).suffix.lower() not in _MODEL_SUFFIXES:
+        return spec
+    fit = read_model_file(study_path.parent / path.expanduser())
+    return {"label": path.stem} | settings | {"name": fit}
 
 
 def _parse_file(study_path: Path, key: str, value: Any) -> File:

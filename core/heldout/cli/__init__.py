@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from heldout.cli.assess import assess
+from heldout.cli.calibrate import calibrate
 from heldout.cli.demo import demo
 from heldout.cli.evaluate import evaluate
 from heldout.cli.fit import fit
@@ -19,7 +20,7 @@ from heldout.cli.run import run
 from heldout.errors import HeldoutError, PluginWarning
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, run, evaluate, fit, predict, assess, plugins, new_plugin):
+for command in (demo, run, evaluate, fit, predict, assess, calibrate, plugins, new_plugin):
     app.command()(command)
 app.add_typer(plan, name="plan")
 

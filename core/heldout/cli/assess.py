@@ -6,59 +6,51 @@ from typing import Annotated, Any, cast
 import typer
 
 from heldout.api import assess as assessment
+from heldout.api.study_file import read_model_file
 from heldout.cli import file_options
 from heldout.cli.common import (
+    CensoringLearner,
+    Cluster,
+    IdsRestart,
     JobCount,
     ModelFile,
     OutputDirectory,
+    Strata,
     UncertaintySetting,
+    Weights,
+    make_option,
     parse_numbers,
     report_result,
     split_list,
 )
-from heldout.fitted.fit import load_fit
 from heldout.results.container import PAGE_NAME
 from heldout.results.storage.directory import check_writable
-
-
-def _make_option(help: str, *flags: str) -> Any:
-    return typer.Option(*flags, help=help, show_default=False)
 
 
 def assess(
     model: ModelFile,
     file: file_options.DataFile,
-    by: Annotated[list[str] | None, _make_option("Columns that define subgroups, as a,b.")] = None,
+    by: Annotated[list[str] | None, make_option("Columns that define subgroups, as a,b.")] = None,
     uncertainty: UncertaintySetting = None,
-    metrics: Annotated[list[str] | None, _make_option("Further metrics, as a,b.")] = None,
-    threshold: Annotated[list[str] | None, _make_option("The least risks called positive.")] = None,
-    analyses: Annotated[list[str] | None, _make_option("Further analyses, as a,b.")] = None,
+    metrics: Annotated[list[str] | None, make_option("Further metrics, as a,b.")] = None,
+    threshold: Annotated[list[str] | None, make_option("The least risks called positive.")] = None,
+    analyses: Annotated[list[str] | None, make_option("Further analyses, as a,b.")] = None,
     resampler: Annotated[
-        str | None, _make_option("By default bootstrap; none skips intervals.")
+        str | None, make_option("By default bootstrap; none skips intervals.")
     ] = None,
-    replicates: Annotated[int | None, _make_option("By default 2,000.")] = None,
+    replicates: Annotated[int | None, make_option("By default 2,000.")] = None,
     allow_in_sample: Annotated[
-        bool, _make_option("Accept training rows, and label the report.", "--allow-in-sample")
+        bool, make_option("Accept training rows, and label the report.", "--allow-in-sample")
     ] = False,
     allow_calibration_reuse: Annotated[
-        bool, _make_option("Accept calibration rows, likewise.", "--allow-calibration-reuse")
+        bool, make_option("Accept calibration rows, likewise.", "--allow-calibration-reuse")
     ] = False,
-    ids_restart: Annotated[
-        bool | None,
-        _make_option(
-            "The file numbers its people anew. By default as in the fit.",
-            "--ids-restart/--no-ids-restart",
-        ),
-    ] = None,
-    weights: Annotated[str | None, _make_option("Sampling weights. By default the fit's.")] = None,
-    cluster: Annotated[str | None, _make_option("Sampling clusters, likewise.")] = None,
-    strata: Annotated[str | None, _make_option("Sampling strata, likewise.")] = None,
-    imputer: Annotated[
-        str | None, _make_option('"multiple" imputes the table for any fit.')
-    ] = None,
-    censoring_learner: Annotated[
-        str | None, _make_option("The censoring model: kaplan_meier, or a learner such as cox.")
-    ] = None,
+    ids_restart: IdsRestart = None,
+    weights: Weights = None,
+    cluster: Cluster = None,
+    strata: Strata = None,
+    imputer: Annotated[str | None, make_option('"multiple" imputes the table for any fit.')] = None,
+    censoring_learner: CensoringLearner = None,
     seed: Annotated[int, typer.Option(help="The random seed.")] = 1,
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
@@ -71,7 +63,7 @@ def assess(
     out: OutputDirectory = Path("heldout-results"),
     jobs: JobCount = -1,
 ) -> None:
-    """Validate a saved fit on new rows, and write a report."""
+    """Validate a saved or published model on new rows, and write a report."""
     data = file_options.build_file(
         file,
         separator,
@@ -86,7 +78,7 @@ def assess(
     resampling: dict[str, Any] = {"name": resampler or "heldout:bootstrap"}
     if replicates is not None:
         resampling["replicates"] = replicates
-    fit = load_fit(model)
+    fit = read_model_file(model)
     check_writable(out, [PAGE_NAME], [data])
     report = assessment.assess(
         fit,

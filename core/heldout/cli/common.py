@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 lazy from rich.console import Console
@@ -13,11 +13,31 @@ from heldout.results.report import Report
 from heldout.results.result import Result
 lazy from heldout.reporting.terminal import get_terminal_width, print_blocks
 
+
+def make_option(help: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=help, show_default=False)
+
+
 # These are not `type` statements, through which typer does not read the annotations.
 Names = list[str] | None
 OutputDirectory = Annotated[Path, typer.Option(help="The output directory.")]
 JobCount = Annotated[int, typer.Option(help="The number of cores to use; -1 for all.")]
-ModelFile = Annotated[Path, typer.Argument(help="A saved fit, as `heldout fit` writes.")]
+ModelFile = Annotated[
+    Path, typer.Argument(help="A saved fit, or a TOML file of a published model's coefficients.")
+]
+IdsRestart = Annotated[
+    bool | None,
+    make_option(
+        "The file numbers its people anew. By default as in the fit.",
+        "--ids-restart/--no-ids-restart",
+    ),
+]
+Weights = Annotated[str | None, make_option("Sampling weights. By default the fit's.")]
+Cluster = Annotated[str | None, make_option("Sampling clusters, likewise.")]
+Strata = Annotated[str | None, make_option("Sampling strata, likewise.")]
+CensoringLearner = Annotated[
+    str | None, make_option("The censoring model: kaplan_meier, or a learner such as cox.")
+]
 UncertaintySetting = Annotated[
     str | None,
     typer.Option(

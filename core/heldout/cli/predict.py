@@ -6,11 +6,11 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from heldout.api.study_file import read_model_file
 from heldout.cli import file_options
 from heldout.cli.common import ModelFile, UncertaintySetting, parse_numbers, split_list
 from heldout.data.table import read_table
 from heldout.errors import SettingsError, format_count
-from heldout.fitted.fit import load_fit
 from heldout.output_files import check_replaceable, replace_file
 from heldout.results.storage.csv_tables import write_csv_table
 
@@ -36,7 +36,7 @@ def predict(
     last_row: file_options.LastRow = None,
     quote: file_options.Quote = None,
 ) -> None:
-    """Predict each row of a table with a saved fit. An invalid row gets a note instead."""
+    """Predict each row of a table with a saved or published model. An invalid row gets a note."""
     _check_output_path(out, file)
     data = file_options.build_file(
         file,
@@ -50,7 +50,7 @@ def predict(
         quote=quote,
     )
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
-    fit = load_fit(model)
+    fit = read_model_file(model)
     frame = read_table(data, next(iter(fit.fitted.values())).roles.predictors[0])
     table = fit.predict_table(frame, probabilities, cast(Any, uncertainty))
     with replace_file(out) as staging:
@@ -58,7 +58,7 @@ def predict(
     print(f"Wrote {format_count(len(table))} to {out}.")
     for text in fit._describe_missing_codes(frame):
         print(text)
-    if count := int((table["support"] == "unknown").sum()):
+    if count := int(table["predicted"].isna().sum()):
         print(f"Not predicted: {format_count(count)}. The column 'note' gives each reason.")
     if count := int(((table["support"] != "unknown") & (table["note"] != "")).sum()):
         print(

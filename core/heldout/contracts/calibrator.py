@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from heldout.arrays import Array
 from heldout.distributions.predictive import Distribution
 from heldout.state import savable
 
@@ -23,6 +24,18 @@ class Calibrator(abc.ABC):
     def describe(self) -> str:
         """Return what it changes, as the predicate of a sentence, or "" for no note."""
         return ""
+
+
+class Link(abc.ABC):
+    """The map from a model's prediction to its linear predictor, on which an update regresses."""
+
+    @abc.abstractmethod
+    def compute(self, prediction: Distribution) -> Array:
+        """Return each row's linear predictor."""
+
+    @abc.abstractmethod
+    def format_expression(self) -> str:
+        """Return it in terms of the results of the model's equation, such as `risk`."""
 
 
 @savable("identity_calibrator")

@@ -28,7 +28,7 @@ from heldout.training.trained import Uncertainty, check_uncertainty
 @savable("fit")
 @attrs.frozen(eq=False, repr=False)
 class Fit(LearnerSource):
-    """A fitted learner, as `fit` and `calibrate` return it.
+    """A fitted learner, as `fit`, `define_fit` and `calibrate` return it.
 
     It keeps fingerprints of its training rows, and not the rows.
 
@@ -117,6 +117,9 @@ class Fit(LearnerSource):
             )
             for fitted in self.fitted.values()
         ]
+        for table, fitted in zip(tables, self.fitted.values(), strict=True):
+            if not fitted.has_training_range:
+                table.loc[:, "support"] = "unknown"
         if isinstance(data, pd.DataFrame):
             tables = [table.set_axis(data.index) for table in tables]
         return pd.concat(tables)

@@ -25,9 +25,7 @@ class FitLearner(Learner):
 
     def uses(self, sample: Sample) -> Sequence[str]:
         fitted = self.models.get(sample.outcome.name)
-        if fitted is None or attrs.evolve(fitted.schema.outcome, horizons=()) != attrs.evolve(
-            sample.outcome, horizons=()
-        ):
+        if fitted is None or not fitted.predicts(sample.outcome):
             known = format_list(repr(model.schema.outcome) for model in self.models.values())
             raise SettingsError(f"The fit predicts {known}, and not {sample.outcome!r}.")
         required = [*fitted.roles.predictors, *fitted.group_columns]
@@ -36,7 +34,8 @@ class FitLearner(Learner):
         return required
 
     def fit(self, sample: Sample, seed: int) -> Model:
-        return _FixedModel(self.models[sample.outcome.name], "conditional")
+        fitted = self.models[sample.outcome.name].add_levels(sample.x.frame())
+        return _FixedModel(fitted, "conditional")
 
 
 @attrs.frozen(eq=False)

@@ -1,6 +1,7 @@
 """The fitted model of one outcome, with its encoding, guards and calibrations."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import attrs
@@ -8,21 +9,25 @@ import numpy as np
 import pandas as pd
 
 from heldout.adapters.fixed_rules import RuleModel
-from heldout.arrays import Index
+from heldout.arrays import Index, Mask
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort, Schema, adapt_roles
 from heldout.data.features import Column, Features
+from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import Roles
+from heldout.data.sample import Sample
 from heldout.data.training_range import TrainingRange
-from heldout.distributions.predictive import Distribution
+from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import SettingsError, format_count, format_list
 from heldout.execution.tasks import limit_threads
 from heldout.fitted.calibration_map import CalibrationMap
 from heldout.fitted.disclosure import list_disclosures
 from heldout.fitted.missing_codes import MissingCodes, collect_missing_codes
+from heldout.fitted.open_schema import OpenSchema
 from heldout.guard.reuse import ReuseGuard
+from heldout.imputation.single import TransformerImputer
 from heldout.labels import Label
 from heldout.messages import Note
 from heldout.state import savable
@@ -38,7 +43,8 @@ class OutcomeModel:
     """The model of one outcome. It holds none of the training rows.
 
     Attributes:
-        baseline: The prediction from the training outcomes alone, as one row.
+        baseline: The prediction from the training outcomes alone, as one row, if it is known.
+        training_range: Its limits are NaN if they are not known.
         guards: The guard of the training rows, then one for each calibration.
         fitted_columns: The predictors as they were fitted, if `schema` has gained levels since.
         new_level_factors: The factors in which a level without training rows is accepted, and
@@ -48,6 +54,8 @@ class OutcomeModel:
         excluded_counts: The number of the table's other rows, by the reason for their exclusion.
         disclosures: The parts of `model` that hold a person's values, or None if not recorded.
         coding: How the training outcomes were interpreted, or "" if they need no interpretation.
+        restricted_columns: For an updated model, the factors of which one of its parts has seen
+            only these levels.
     """
 
     learner: LabelledPlugin[Learner]
@@ -55,7 +63,7 @@ class OutcomeModel:
     schema: Schema
     seed: int
     model: Trained
-    baseline: Distribution
+    baseline: Distribution | None
     training_range: TrainingRange
     guards: tuple[ReuseGuard, ...]
     calibrations: tuple[CalibrationMap, ...] = ()
@@ -66,6 +74,7 @@ class OutcomeModel:
     excluded_counts: Mapping[str, int] = attrs.field(factory=dict)
     disclosures: tuple[str, ...] | None = None
     coding: str = ""
+    restricted_columns: tuple[Column, ...] = ()
 
     @classmethod
     def from_training(
@@ -77,8 +86,12 @@ class OutcomeModel:
         training_range = TrainingRange.from_features(sample.x)
         guards = (ReuseGuard.from_cohort(cohort, "fit"),)
         stages = (stage for stage in cohort.flow if stage.kind == "excluded")
+        schema = cohort.schema
+        if learner.plugin.takes_new_levels and not learner.plugin.is_fixed:
+            factors = tuple(c.name for c in schema.columns if c.levels is not None)
+            schema = OpenSchema(schema.outcome, schema.columns, open_factors=factors)
         return cls(
-            *(learner, cohort.roles, cohort.schema, seed, model, baseline, training_range, guards),
+            *(learner, cohort.roles, schema, seed, model, baseline, training_range, guards),
             disclosures=list_disclosures(model, None if learner.plugin.is_fixed else sample),
             missing_codes=collect_missing_codes(cohort),
             coding=get_outcome_type(sample.outcome).describe_coding(cohort),
@@ -102,6 +115,7 @@ class OutcomeModel:
     def _predict_nothing(self, uncertainty: Uncertainty) -> Distribution:
         """Return a prediction of the model's family with no rows."""
         typical = np.nan_to_num(self.training_range.low, neginf=0)[None]
+        typical = typical if self.has_training_range else typical[:0]
         with limit_threads():
             prediction = self.model.select_uncertainty(uncertainty).predict(
                 Features(self.model_columns, typical)
@@ -125,24 +139,65 @@ class OutcomeModel:
         uncertainty: Uncertainty,
     ) -> Distribution:
         """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
-        predict = model.select_uncertainty(uncertainty).predict
-        levels = TrainingLevels.from_extended(x.columns, self.fitted_columns or x.columns)
+        predict = partial(self._predict_new_levels, model.select_uncertainty(uncertainty))
+        pairs = zip(x.columns, self.model_columns, strict=True)
+        known = [old if new.name in self.new_level_factors else new for new, old in pairs]
         with limit_threads():
-            prediction = levels.predict(predict, x)
+            prediction = TrainingLevels.from_extended(x.columns, known).predict(predict, x)
         assert isinstance(prediction, Distribution)
         for calibration in self.calibrations:
             groups = calibration.encode_groups(frame)[rows].astype(np.intp)
             prediction = calibration.apply(prediction, groups, uncertainty)
         return prediction
 
+    def _predict_new_levels(self, model: Trained, x: Features) -> Predictive:
+        """A transformer has no input for a new level, so it sees a missing value instead."""
+        if not isinstance(model.imputer, TransformerImputer) or x.columns == self.model_columns:
+            return model.predict(x)
+        limits = [len(column.levels or ()) or np.inf for column in self.model_columns]
+        is_new = x.values >= limits
+        masked = Features(self.model_columns, np.where(is_new, np.nan, x.values))
+        imputed = model.imputer.transform(masked)
+        for j in np.flatnonzero(is_new.any(axis=0)):
+            filled = imputed.select([x.names[j]]).values[:, 0]
+            imputed = imputed.assign(x.names[j], np.where(is_new[:, j], x.values[:, j], filled))
+        extended = dict(zip(x.names, x.columns, strict=True))
+        columns = tuple(extended.get(column.name, column) for column in imputed.columns)
+        return attrs.evolve(model, imputer=None).predict(Features(columns, imputed.values))
+
+    def add_levels(self, frame: pd.DataFrame) -> OutcomeModel:
+        """Return a model whose schema has the new levels of `frame` that it can predict."""
+        if not isinstance(self.schema, OpenSchema):
+            return self
+        schema = self.schema.add_levels(frame)
+        names = {*self.schema.unknown_references} - {*schema.unknown_references}
+        resolved = {column.name: column for column in schema.columns if column.name in names}
+        notes = [
+            f"the reference level of {name!r} is {column.get_label(len(column.terms))!r}, the only "
+            "level in the table that no coefficient names"
+            for name, column in resolved.items()
+        ]
+        fitted_columns = tuple(resolved.get(c.name, c) for c in self.model_columns)
+        return attrs.evolve(self, schema=schema, fitted_columns=fitted_columns).add_notes(notes)
+
+    def predicts(self, outcome: OutcomeEncoding[Sample]) -> bool:
+        """Return whether `outcome` is the model's, apart from its horizons."""
+        return attrs.evolve(self.schema.outcome, horizons=outcome.horizons) == outcome or (
+            isinstance(self.schema, OpenSchema) and self.schema.predicts(outcome)
+        )
+
+    def find_outside(self, x: Features) -> Mask | None:
+        """Return the mask of rows outside the training range, or None if that is unknown."""
+        return self.training_range.find_outside(x) if self.has_training_range else None
+
     def check_levels(self, x: Features) -> None:
         """Raise `DataError` if a row has a level without training rows."""
-        for column in self._list_restricted_columns():
+        for column in self.list_restricted_columns():
             column.encode(x.select([column.name]).frame()[column.name])
 
     def get_factor(self, name: str) -> Column | None:
         """Return the predictor `name` with the levels that it can predict, if it is a factor."""
-        columns = (*self._list_restricted_columns(), *self.schema.columns)
+        columns = (*self.list_restricted_columns(), *self.schema.columns)
         return next((c for c in columns if c.name == name and c.levels is not None), None)
 
     def accept_levels(self, name: str, labels: Sequence[Label]) -> OutcomeModel:
@@ -163,10 +218,18 @@ class OutcomeModel:
     def average_over(
         self, frame: pd.DataFrame, names: Sequence[str]
     ) -> tuple[OutcomeModel, pd.DataFrame]:
-        """Return a model and a table that give every row the average level of these factors."""
+        """Return a model and a table that give every row the average level of these factors.
+
+        The model also has the new levels of the other factors, as from `add_levels`.
+        """
         calibrations = tuple(c for c in self.calibrations if not c.by or c.by.name not in names)
         model = attrs.evolve(self, calibrations=calibrations)
         for name in names:
+            if isinstance(self.schema, OpenSchema) and name in self.schema.unknown_references:
+                raise SettingsError(
+                    f"`average_over` needs every level of {name!r}. List them in `levels` of "
+                    "define_fit()."
+                )
             if self.get_factor(name) is not None:
                 model = model.accept_levels(name, [_AVERAGE_LEVEL])
                 frame = frame.assign(**{name: _AVERAGE_LEVEL})
@@ -175,7 +238,7 @@ class OutcomeModel:
                     f"`average_over` must name a factor among the predictors, or the `by` column "
                     f"of a calibration; got {name!r}."
                 )
-        return model, frame
+        return model.add_levels(frame), frame
 
     def adapt_roles(
         self,
@@ -223,11 +286,21 @@ class OutcomeModel:
     def list_input_columns(self) -> list[Column]:
         """Return every encoding that a row must satisfy. A name can occur more than once."""
         groupings = (step.by for step in self.calibrations if step.by is not None)
-        return [*self.schema.columns, *self._list_restricted_columns(), *groupings]
+        return [*self.schema.columns, *self.list_restricted_columns(), *groupings]
 
-    def _list_restricted_columns(self) -> list[Column]:
+    def list_restricted_columns(self) -> list[Column]:
+        """Return the factors that have a level without training rows, with only the others."""
         names = set(self.roles.predictors) - set(self.new_level_factors)
-        return [c for c in self.model.levels.list_restricted_columns() if c.name in names]
+        columns = (*self.model.levels.list_restricted_columns(), *self.restricted_columns)
+        return [column for column in columns if column.name in names]
+
+    def list_disclosures(self) -> tuple[str, ...]:
+        """Return the parts of `model` that hold a person's values."""
+        return list_disclosures(self.model, None) if self.disclosures is None else self.disclosures
+
+    @property
+    def has_training_range(self) -> bool:
+        return not np.isnan(self.training_range.low).all()
 
     @property
     def model_columns(self) -> tuple[Column, ...]:

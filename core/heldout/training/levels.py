@@ -1,7 +1,8 @@
 """Factor levels that are absent from the training rows.
 
 The learner is not told of such a level. A row that has it is predicted once under each training
-level, and the predictions are averaged with those levels' training proportions.
+level, and the predictions are averaged with those levels' training proportions. The exception is a
+learner that declares `takes_new_levels`, whose models get every level with its label.
 """
 
 from collections.abc import Callable, Sequence
@@ -66,7 +67,9 @@ class TrainingLevels:
             codes = np.where(proportions > 0, np.cumsum(proportions > 0) - 1, -1)
             present = ~np.isnan(values[:, j])
             values[present, j] = codes[values[present, j].astype(np.intp)]
-        return Features(self.columns, values)
+        # A factor without `proportions` keeps its codes, so also any further levels of `x`.
+        columns = (c if j in self.proportions else x.columns[j] for j, c in enumerate(self.columns))
+        return Features(tuple(columns), values)
 
     def predict(self, predict: _Predict, x: Features) -> Predictive:
         """Apply `predict` to every row, whatever its levels."""

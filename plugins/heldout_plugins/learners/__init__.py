@@ -9,6 +9,7 @@ from heldout_plugins.learners.forest import Forest
 from heldout_plugins.learners.model_selection import BestOf, Stack
 from heldout_plugins.learners.neural_net import NeuralNet
 from heldout_plugins.learners.poisson import PoissonRegression
+from heldout_plugins.learners.published.learner import Published
 from heldout_plugins.learners.regression import Linear, Logistic
 from heldout_plugins.learners.rff import RandomFourierFeatures
 from heldout_plugins.learners.tree import Tree
@@ -31,4 +32,5 @@ def heldout_learners() -> list[type[heldout.Learner]]:
         SinhArcsinh,
         BestOf,
         Stack,
+        Published,
     ]

@@ -16,7 +16,6 @@ from heldout.contracts.learner import Learner, Model
 from heldout.data.roles import KAPLAN_MEIER, Roles
 from heldout.data.sample import Sample
 from heldout.errors import DataError, PluginError, PluginWarning, SettingsError, describe_error
-from heldout.fitted.disclosure import list_disclosures
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.fitted.saving.anonymization import anonymize_curves
 from heldout.fitted.saving.archive import FORMAT_VERSION, Archive, read_archive, write_archive
@@ -103,10 +102,7 @@ def read_fit[F: SavableFit](path: str | os.PathLike[str], fit_type: type[F]) -> 
 
 def _check_shareable(fitted: OutcomeModel) -> None:
     """Raise `SettingsError` if a person's values could be read from the saved model."""
-    disclosures = fitted.disclosures
-    if disclosures is None:
-        disclosures = list_disclosures(fitted.model, None)
-    if disclosures:
+    if disclosures := fitted.list_disclosures():
         raise SettingsError(
             f"A person's values could be read from the file. {' '.join(disclosures)} To save it "
             "as it is, pass include_fingerprints=True, and protect the file as you do the data."

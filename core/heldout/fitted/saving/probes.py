@@ -7,6 +7,7 @@ import numpy as np
 
 from heldout.arrays import Array
 from heldout.data.features import Features
+from heldout.data.training_range import TrainingRange
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.execution.tasks import limit_threads
 from heldout.fitted.outcome_model import OutcomeModel
@@ -52,6 +53,8 @@ class Probe:
 
 def _draw_rows(fitted: OutcomeModel) -> Array:
     columns, limits = fitted.model_columns, fitted.training_range
+    if not fitted.has_training_range:  # these are within the domain of most terms
+        limits = TrainingRange(np.ones(len(columns)), np.full(len(columns), 2.0))
     values = np.random.default_rng(0).uniform(size=(_ROW_COUNT, len(columns)))
     for j, column in enumerate(columns):
         if column.levels is None:
@@ -76,7 +79,8 @@ def _summarize_predictions(fitted: OutcomeModel, values: Array) -> Array:
     if len(values) == 0:
         return np.empty((0, 0))
     horizons = fitted.schema.outcome.horizons
-    summaries, cdf_argument = [], horizons[-1] if horizons else float(fitted.baseline.point[0])
+    typical = 0.0 if fitted.baseline is None else float(fitted.baseline.point[0])
+    summaries, cdf_argument = [], horizons[-1] if horizons else typical
     for setting in UNCERTAINTY_SETTINGS:
         with limit_threads():
             model = fitted.model.select_uncertainty(setting)

@@ -1,0 +1,1 @@
+"""Regression models whose coefficients are given, as in a paper."""
