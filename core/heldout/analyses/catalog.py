@@ -8,14 +8,14 @@ from heldout.analyses.groups.analysis import Groups
 from heldout.analyses.leakage import Leakage
 from heldout.analyses.missing_values.analysis import MissingValues
 from heldout.analyses.models.analysis import Models
-from heldout.analyses.optimism import Optimism
+from heldout.analyses.optimism.analysis import Optimism
 from heldout.analyses.participants.analysis import Participants
 from heldout.analyses.performance.analysis import Performance
 from heldout.registry.registry import load_entry_points
 
 # In the order of the page.
 CORE_ANALYSES: tuple[type[Analysis], ...] = (
-    *(Leakage, Performance, Curves, Groups, Optimism, Diagnostics, Effects, Participants),
+    *(Leakage, Performance, Optimism, Curves, Groups, Diagnostics, Effects, Participants),
     *(MissingValues, Models),
 )
 

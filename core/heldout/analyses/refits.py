@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
 import attrs
 import numpy as np
 
 from heldout.analyses.run import Run
 from heldout.arrays import Array
+from heldout.data.features import Features
 from heldout.data.sample import Sample
+from heldout.distributions.predictive import Predictive
 from heldout.errors import describe_error
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
@@ -32,6 +35,21 @@ class Refit:
     resample: Sample
     sample: Sample
     counts: Array
+
+    def predict(self, x: Features | None = None) -> Predictive:
+        """Predict some rows.
+
+        Args:
+            x: Their predictors. By default those of `sample`, whose predictions analyses share.
+
+        Returns:
+            The model's predictions.
+        """
+        return self._prediction if x is None or x is self.sample.x else self.model.predict(x)
+
+    @cached_property
+    def _prediction(self) -> Predictive:
+        return self.model.predict(self.sample.x)
 
 
 @attrs.frozen(eq=False)
@@ -85,10 +103,10 @@ def run_shared_refits(
     """Yield each analysis, learner and values. `plans` is by learner, then by analysis."""
     jobs = []
     for learner, by_analysis in plans.items():
-        (fitted,) = run.fits[learner].fitted.values()
+        plugin, model = run.final_models[learner]
         measures = {label: (plan.measure, plan.value_count) for label, plan in by_analysis.items()}
-        statistic = _SharedStatistic(measures, run.uncertainty, fitted.model.residual_sd)
-        jobs.append((fitted.learner, statistic))
+        statistic = _SharedStatistic(measures, run.uncertainty, model.residual_sd)
+        jobs.append((plugin, statistic))
     all_refits = run_refits(jobs, replicates, run.evaluator.context)
     for (learner, by_analysis), refits in zip(plans.items(), all_refits, strict=True):
         if failure := refits.summarize_errors(learner):

@@ -12,16 +12,19 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort, FlowStage
 from heldout.execution.replicates import Replicates, bind_resampler
 from heldout.execution.seeds import Stream
+from heldout.execution.tasks import limit_threads
 from heldout.fitted.fit import Fit
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.fitting import TrainingJob, fit_models
 from heldout.guard.copies import group_copies
+from heldout.imputation.multiple import list_tables
 from heldout.messages import Failure, Note
 from heldout.registry.resolution import Spec
 from heldout.scoring.evaluation import Evaluation, ScoreSet
 from heldout.scoring.evaluator import Evaluator
-from heldout.training.held_out import HeldOut
-from heldout.training.trained import Uncertainty
+from heldout.training.cross_fitting import train_distribution
+from heldout.training.held_out import HeldOut, describe_fit
+from heldout.training.trained import Trained, Uncertainty
 
 _REFIT_COUNT = 200
 
@@ -38,6 +41,7 @@ class Run:
         training: All the analysed rows of a study. None if the run fits nothing.
         refit_resampler: What the shared refits use, unless an analysis names its own.
         given_fits: The fit that `assess` was given.
+        is_development: Whether `scores` are the final models', corrected for optimism.
     """
 
     evaluator: Evaluator
@@ -52,6 +56,7 @@ class Run:
     uncertainty: Uncertainty = "conditional"
     refit_resampler: Spec | None = None
     given_fits: Mapping[str, Fit] = attrs.field(factory=dict)
+    is_development: bool = False
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -82,6 +87,39 @@ class Run:
             label: Fit({name: model}, (), False, uncertainty=self.uncertainty)
             for label, model in models.items()
         }
+
+    @cached_property
+    def final_models(self) -> Mapping[str, tuple[LabelledPlugin[Learner], Trained]]:
+        """The models of `fits`. A development study also has those of learners that hold a Fit."""
+        models = {}
+        for learner in self.learners:
+            if learner.label in self.fits:
+                (fitted,) = self.fits[learner.label].fitted.values()
+                models[learner.label] = learner, fitted.model
+            elif self.is_development and any(find_fitted_models(learner.plugin)):
+                sample, seed = self.refit_cohort.sample, self.evaluator.context.learner_seed
+                with limit_threads(learner.plugin.requires):
+                    models[learner.label] = (
+                        learner,
+                        train_distribution(learner.plugin, sample, seed),
+                    )
+        return models
+
+    def predict_own_rows(self) -> dict[str, HeldOut | Failure]:
+        """Return each final model's predictions of its own training rows, or its failure."""
+        models, evaluator = self.final_models, self.evaluator
+        results: dict[str, HeldOut | Failure] = {f.plugin: f for f in self.output.failures}
+        for label, (learner, model) in models.items():
+            notes = describe_fit(
+                label, model.notes(), self.uncertainty, model.with_uncertainty() is not None
+            )
+            with limit_threads(learner.plugin.requires):
+                tables = list_tables(evaluator.sample.x, evaluator.imputations)
+                predictions = list(map(model.select_uncertainty(self.uncertainty).predict, tables))
+            results[label] = attrs.evolve(
+                HeldOut.from_imputed(predictions, notes), histories=[model.history()]
+            )
+        return {label: results[label] for label in self.labels}
 
     @cached_property
     def refit_cohort(self) -> Cohort:

@@ -12,7 +12,9 @@ import pandas as pd
 from heldout.analyses.catalog import list_builtin_analyses
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
+from heldout.analyses.optimism.analysis import Optimism
 from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.performance.analysis import Performance
 from heldout.analyses.refits import RefitPlan, run_shared_refits
 from heldout.analyses.run import Run
 from heldout.contracts.plugin import LabelledPlugin
@@ -40,10 +42,15 @@ class AnalysisRunner:
 
     @classmethod
     def create(
-        cls, run: Run, core: Sequence[Analysis], named: Sequence[LabelledPlugin[Analysis]]
+        cls,
+        run: Run,
+        core: Sequence[Analysis],
+        named: Sequence[LabelledPlugin[Analysis]],
+        defaults: Sequence[LabelledPlugin[Analysis]] = (),
     ) -> Self:
         """Validate the core's analyses for this run, and those that the user has named."""
         analyses = {analysis.name: analysis for analysis in core}
+        named = [*(d for d in defaults if d.plugin.applies(AnalysisContext(run))), *named]
         for labelled in named:
             if analyses.setdefault(labelled.label, labelled.plugin) is not labelled.plugin:
                 raise SettingsError(f"The analysis {labelled.label!r} needs another 'label'.")
@@ -66,9 +73,7 @@ class AnalysisRunner:
         return cls(run, analyses, contexts)
 
     def list_fold_measures(self) -> dict[str, FoldMeasure]:
-        return {
-            k: a.measure_fold for k, a in self.analyses.items() if _overrides(a, "measure_fold")
-        }
+        return {k: a.measure_fold for k, a in self.analyses.items() if measures_folds(a)}
 
     def execute(self, reserved_names: frozenset[str]) -> None:
         """Run each analysis, and add its tables, notes and settings to `run.output`."""
@@ -88,7 +93,8 @@ class AnalysisRunner:
         try:
             yield
         except Exception as error:
-            if label == next(iter(self.analyses)):  # the others need its scores and predictions
+            # The other analyses need the scores and the predictions.
+            if label in (Performance.name, next(iter(self.analyses))):
                 raise
             self._record_failure(Failure("analysis", label, stage, describe_error(error)))
 
@@ -110,7 +116,7 @@ class AnalysisRunner:
         for label, context in list(self.contexts.items()):
             if _overrides(analysis := self.analyses[label], "plan_refits"):
                 with self.isolate_failure(label, "plan_refits()"):
-                    for learner in self.run.fits:
+                    for learner in self._list_refitted_learners(analysis):
                         if (plan := analysis.plan_refits(context, learner)) is None:
                             continue
                         bound = self.run.bind_refit_resampler(plan.resampler)
@@ -120,6 +126,12 @@ class AnalysisRunner:
             for label, learner, values in run_shared_refits(self.run, replicates[key], by_learner):
                 if label in self.contexts:
                     self.contexts[label].refit_values[learner] = values
+
+    def _list_refitted_learners(self, analysis: Analysis) -> list[str]:
+        if not self.run.is_development:
+            return list(self.run.fits)
+        labels = self.run.final_models if isinstance(analysis, Optimism) else self.run.fits
+        return [label for label in labels if label in self.run.evaluation.successes]
 
     def _check_output(self, output: AnalysisOutput, reserved_names: Collection[str]) -> None:
         if not isinstance(output, AnalysisOutput):
@@ -145,6 +157,10 @@ def check_names(noun: str, names: Iterable[str], taken: Collection[str]) -> None
             )
         if name in taken:
             raise PluginError(f"The result already has a {noun} named {name!r}. Rename it.")
+
+
+def measures_folds(analysis: Analysis) -> bool:
+    return _overrides(analysis, "measure_fold")
 
 
 def _overrides(analysis: Analysis, method: str) -> bool:

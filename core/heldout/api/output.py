@@ -20,12 +20,14 @@ from heldout.analyses.diagnostics.analysis import REPORT_COLUMNS, build_learner_
 from heldout.analyses.groups.analysis import Groups
 from heldout.analyses.missing_values.analysis import MissingValues
 from heldout.analyses.models.analysis import Models
+from heldout.analyses.optimism.analysis import Optimism
 from heldout.analyses.output import complete_tables
 from heldout.analyses.participants.analysis import Participants
 from heldout.analyses.participants.characteristics import describe_missing_predictors
 from heldout.analyses.performance.analysis import Performance
 from heldout.analyses.run import Run
 from heldout.analyses.runner import AnalysisRunner
+from heldout.analyses.scopes import label_tables
 from heldout.analyses.view import ResultView, Tables
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.data.cohort import Cohort
@@ -33,7 +35,7 @@ from heldout.errors import format_count
 from heldout.execution.context import RunContext
 from heldout.messages import Note, report_failures
 from heldout.registry.descriptions import to_json_value
-from heldout.registry.resolution import Spec, resolve_all
+from heldout.registry.resolution import Spec, resolve_all, resolve_matching
 from heldout.results.deferred import DeferredMapping
 from heldout.results.report import Report
 from heldout.results.result import Result, list_result_files
@@ -76,6 +78,7 @@ def create_runner(
     by: Sequence[str],
     final_fit: bool = False,
     selected: Sequence[Analysis] = (),
+    adds_defaults: bool = False,
 ) -> AnalysisRunner:
     """Validate every run's analyses, those that keywords have `selected`, and the named ones."""
     outcome = run.evaluator.outcome
@@ -91,8 +94,11 @@ def create_runner(
         Models(final_fit),
         *selected,
     ]
+    if run.is_development:  # the corrected scores come first, since every other analysis reads them
+        core.sort(key=lambda analysis: not isinstance(analysis, Optimism))
     named = resolve_all("analysis", analyses, outcome) if analyses else []
-    return AnalysisRunner.create(run, core, named)
+    defaults = resolve_matching("analysis", outcome, lambda a: a.default) if adds_defaults else []
+    return AnalysisRunner.create(run, core, named, defaults)
 
 
 def build_view(
@@ -115,7 +121,9 @@ def build_view(
     columns = {
         k: v for analysis in runner.analyses.values() for k, v in analysis.columns.items()
     } | columns
-    tables = complete_tables(output.tables, collect_builtin_columns() | columns)
+    tables = complete_tables(
+        label_tables(output.tables, output.settings), collect_builtin_columns() | columns
+    )
     provenance = describe_provenance(digests)
     outcome, study = run.evaluator.outcome, to_json_value(output.settings)
     view = ResultView(outcome, study, provenance, tables, reports, label=label)

@@ -9,12 +9,13 @@ from heldout.analyses.contract import Analysis
 from heldout.analyses.effects.analysis import Effects
 from heldout.analyses.effects.outcome_regression import OutcomeRegression
 from heldout.analyses.leakage import Leakage
-from heldout.analyses.optimism import Optimism
+from heldout.analyses.optimism.analysis import Optimism
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.participants.characteristics import (
     list_samples,
 )
 from heldout.analyses.run import Run
+from heldout.analyses.runner import measures_folds
 from heldout.api.fit import add_declared_factors
 from heldout.api.output import build_result, create_runner, describe_missing_data
 from heldout.api.study_settings import StudySettings
@@ -25,6 +26,7 @@ from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import Table, has_column, read_table
 from heldout.data.validation import check_training_sample, explain_lost_rows
+from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.missing_codes import apply_missing_codes
@@ -58,8 +60,9 @@ def run_study(
     training = cohort.select(study.predictors)
     with explain_lost_rows(cohort):
         check_training_sample(cohort.sample)
-        plan = _plan_validation(study, training, test)
+        plan = _plan_validation(study, training, test, learners)
     guard_notes = plan.check_learners(learners)
+    is_development = not plan.is_split and not all(learner.plugin.is_fixed for learner in learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
     plan.impute_test_rows(by, study.seed)
@@ -68,16 +71,24 @@ def run_study(
         context,
         by=by,
         metrics=study.metrics,
-        resampler=study.resampler,
+        resampler=None if is_development else study.resampler,
         threshold=study.threshold,
     )
+    if is_development and len(evaluator.sample) < len(training.sample):
+        raise SettingsError(
+            "Some rows are those of a Fit among the `learners`, so they cannot serve both to "
+            "develop a model and to validate that Fit. Remove them, or name a `splitter`."
+        )
     settings = attrs.asdict(training.roles) | {
         "learners": list(map(describe_plugin, learners)),
-        "splitter": describe_plugin(plan.splitter),
+        "splitter": describe_plugin(plan.splitter if plan.is_split else None),
+        "is_split": plan.is_split,
         "uncertainty": study.uncertainty,
         "importance": study.importance,
         "learner_seed": context.learner_seed,
     }
+    if is_development:
+        settings["development"] = "apparent" if plan.splitter is None else "cross-validated"
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
     notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_missing_data(c))
     run = Run(
@@ -91,6 +102,7 @@ def run_study(
         learners=learners,
         uncertainty=study.uncertainty,
         refit_resampler=study.optimism_resampler,
+        is_development=is_development,
     )
     selected: list[Analysis] = [Leakage()]
     if study.optimism_resampler is not None:
@@ -98,15 +110,21 @@ def run_study(
     if study.exposure is not None:
         selected.append(Effects(_plan_outcome_regression(study, learners, cohort, context)))
     final_fit = study.final_fit or study.optimism_resampler is not None
-    runner = create_runner(run, _list_analyses(study), by, final_fit, selected)
-    run.held_out = predict_held_out(
-        learners,
-        plan.partition,
-        study.uncertainty,
-        context,
-        runner.list_fold_measures(),
-        fold_pairs=study.resampler is not None,
-    )
+    adds_defaults = is_development and study.analyses is None
+    runner = create_runner(run, _list_analyses(study), by, final_fit, selected, adds_defaults)
+    if is_development and plan.splitter is None:
+        run.held_out = run.predict_own_rows()
+    else:
+        run.held_out = predict_held_out(
+            learners,
+            plan.partition,
+            study.uncertainty,
+            context,
+            runner.list_fold_measures(),
+            fold_pairs=evaluator.replicates is not None,
+        )
+    if is_development and len(run.final_models) < len(learners):
+        run.held_out = {**run.held_out, **{f.plugin: f for f in run.output.failures}}
     failures = [value for value in run.held_out.values() if isinstance(value, Failure)]
     if len(failures) == len(learners):
         report_failures(failures, fatal=True)
@@ -140,12 +158,30 @@ def _build_roles(study: StudySettings, predictors: Sequence[str]) -> Roles:
 
 
 def _plan_validation(
-    study: StudySettings, cohort: Cohort, test: pd.DataFrame | None
+    study: StudySettings,
+    cohort: Cohort,
+    test: pd.DataFrame | None,
+    learners: Sequence[LabelledPlugin[Learner]],
 ) -> ValidationPlan:
     if test is not None:
         return ValidationPlan.from_test_table(cohort, test)
+    outcome, plugins = cohort.sample.outcome, [learner.plugin for learner in learners]
+    if study.splitter is None and all(plugin.is_fixed for plugin in plugins):
+        return ValidationPlan.from_all_rows(cohort)
+    if study.splitter is None and study.optimism_resampler is not None:
+        analyses = (
+            resolve_all("analysis", specs, outcome) if (specs := _list_analyses(study)) else []
+        )
+        is_measured = any(measures_folds(analysis.plugin) for analysis in analyses)
+        if not is_measured and all(plugin.parametric or plugin.is_fixed for plugin in plugins):
+            return ValidationPlan.from_all_rows(cohort)
+        # A flexible model's predictions of its own rows would make every curve meaningless.
+        plan = ValidationPlan.from_splitter(
+            cohort, resolve("splitter", "heldout:kfold", outcome), study.seed
+        )
+        return attrs.evolve(plan, flow=cohort.flow, is_split=False)
     default = "heldout:holdout" if study.cluster is None else "heldout:kfold"
-    splitter = resolve("splitter", study.splitter or default, cohort.sample.outcome)
+    splitter = resolve("splitter", study.splitter or default, outcome)
     return ValidationPlan.from_splitter(cohort, splitter, study.seed)
 
 

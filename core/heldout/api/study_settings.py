@@ -31,16 +31,19 @@ class StudySettings(Roles):
         outcome: The column to predict. With a list, each outcome gets its own study.
         learners: What to compare. By default, every installed default learner for its kind.
         metrics: What to report. By default, the default metrics for the outcome's kind.
-        splitter: By default "holdout"; with clusters, "kfold".
+        splitter: By default "holdout"; with clusters, "kfold". With `optimism_resampler`, or if no
+            learner learns anything, none: all the rows are scored.
         resampler: How the test rows are resampled for intervals. None skips them.
         by: Columns whose groups are also scored apart. The exposure always is.
         threshold: The least risk called positive, or a list. By default, the training prevalence.
         uncertainty: "conditional" validates the fitted rule. "total" averages its predictions
             over the uncertainty of its coefficients.
-        analyses: Further analyses, each of which adds its tables, figures and section.
+        analyses: Further analyses, each of which adds its tables, figures and section. By
+            default none, but a development study runs those that are marked as default.
         importance: Also find how much permuting each predictor increases the held-out error.
         optimism_resampler: Validates on all the rows, by refitting to each resample. By default,
-            with 200 replicates. It implies `final_fit`.
+            with 200 replicates. It implies `final_fit`. Without `splitter` or `test` it makes a
+            development study, whose `metrics` are the final model's corrected scores.
         final_fit: Also fit each learner to all the analysed rows, as `Result.fits`.
         exposure: A column with two values, whose effect is estimated by outcome regression.
         exposed: The exposure's label that counts as 1. Not needed for 0/1, true/false or yes/no.

@@ -12,6 +12,7 @@ from heldout.analyses.models.analysis import Models
 from heldout.analyses.participants.analysis import Participants
 from heldout.analyses.performance.sentences import describe_sample
 from heldout.analyses.relabelling import relabel_view
+from heldout.analyses.scopes import label_section
 from heldout.analyses.suppression import SUPPRESSION_TEXT, suppress_small_groups
 from heldout.analyses.view import ResultView
 from heldout.errors import SettingsError, format_list, format_suggestion
@@ -33,7 +34,7 @@ def prepare_view(view: ResultView) -> tuple[ResultView, bool]:
 def collect_sections(view: ResultView) -> dict[str, Section]:
     """Return each analysis's section by its label, in the order of the page."""
     built = {analysis.name: analysis.present(view) for analysis in list_builtin_analyses()}
-    sections = {name: section for name, section in built.items() if section is not None}
+    sections = {k: label_section(k, part, view.study) for k, part in built.items() if part}
     return sections | {label: stored.restore() for label, stored in view.sections.items()}
 
 

@@ -30,7 +30,8 @@ class ValidationPlan:
 
     Attributes:
         testing: The table that holds the test rows.
-        splitter: None if they are in a second table.
+        splitter: None if they are in a second table, or if all the rows are scored.
+        is_split: Whether `flow` ends with training and test stages.
     """
 
     partition: Partition
@@ -38,6 +39,7 @@ class ValidationPlan:
     flow: Sequence[FlowStage]
     notes: Sequence[Note]
     splitter: LabelledPlugin[Splitter] | None = None
+    is_split: bool = True
 
     @classmethod
     def from_splitter(cls, cohort: Cohort, splitter: LabelledPlugin[Splitter], seed: int) -> Self:
@@ -47,6 +49,14 @@ class ValidationPlan:
         if splitter.plugin.caveat:
             notes.append(Note("scoring", "caveat", splitter.plugin.caveat))
         return cls(partition, cohort, [*cohort.flow, *partition.count_flow()], notes, splitter)
+
+    @classmethod
+    def from_all_rows(cls, cohort: Cohort) -> Self:
+        """Score the rows without a split: for models that learn nothing, or to be corrected."""
+        cohort, notes = group_copies(cohort)
+        rows = np.arange(len(cohort.sample))
+        partition = Partition(cohort.sample, cohort.sample, [Fold(rows, rows)])
+        return cls(partition, cohort, cohort.flow, notes, is_split=False)
 
     @classmethod
     def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame) -> Self:
@@ -72,7 +82,7 @@ class ValidationPlan:
 
         The rows that a guard excludes are removed from `partition`, so call this before reading it.
         """
-        notes, argument = [], "test" if self.splitter is None else "data"
+        notes, argument = [], "test" if self.splitter is None and self.is_split else "data"
         for learner in learners:
             check_learner(learner, self.partition.training)
             remedy = f"The learner {learner.label!r} holds that fit: validate it on other rows."
@@ -110,7 +120,10 @@ class ValidationPlan:
         # The flow ends with a training and a test stage for each fold of the first repeat.
         old_count, new_count = (2 * len(p.group_by_repeat()[0]) for p in (old, new))
         excluded = FlowStage.from_outcomes(stage, sample.y[rows], sample.outcome, "split")
-        self.flow = [*self.flow[:-old_count], excluded, *new.count_flow()[-new_count:]]
+        if self.is_split:
+            self.flow = [*self.flow[:-old_count], excluded, *new.count_flow()[-new_count:]]
+        else:
+            self.flow = [*self.flow, excluded]
 
     def impute_test_rows(self, by: Sequence[str], seed: int) -> None:
         """Under multiple imputation, add the completed test rows to `partition`."""
@@ -121,6 +134,9 @@ class ValidationPlan:
     def build_test_set(self) -> TestSet:
         """Describe the tested rows, with the held-out groups or windows as subgroups."""
         test_set = self.partition.build_test_set(self.testing)
+        if self.splitter is None and not self.is_split:  # no training range applies
+            repeats = [attrs.evolve(repeat, outside=None) for repeat in test_set.repeats]
+            return attrs.evolve(test_set, repeats=repeats)
         splitter = None if self.splitter is None else self.splitter.plugin
         if splitter is None or not (splitter.scores_folds or splitter.reads == "groups"):
             return test_set

@@ -13,8 +13,10 @@ from heldout.analyses.output import (
     AnalysisOutput,
     complete_tables,
 )
+from heldout.analyses.scopes import describe_scope, get_prediction_scope
 from heldout.analyses.view import ResultView, Tables
 from heldout.errors import format_list
+from heldout.messages import Note
 from heldout.reporting.blocks import (
     Block,
     Details,
@@ -104,6 +106,8 @@ def build_learner_reports(evaluation: Evaluation, output: AnalysisOutput) -> Map
         diagnostics.notes[:0] = [
             note for note in output.notes if note.stage == "data" or note.kind == "censoring"
         ]
+        if scope := get_prediction_scope(output.settings):
+            diagnostics.notes.insert(0, Note("scoring", "caveat", describe_scope(scope)))
         scores = metrics[metrics["learner"] == label]
         diagnostics.claims += describe_intervals(scores, evaluator.metrics)
         tables = build_report_tables({evaluator.outcome: diagnostics})
@@ -127,6 +131,8 @@ def _attach_metrics(view: ResultView) -> dict[str, Tables]:
     names = {metric["label"]: metric["name"] for metric in view.study["metrics"]}
     scores = view.tables["classes" if len(view.tables["classes"]) else "metrics"]
     scores = scores.assign(metric=scores["metric"].map(names))
+    if get_prediction_scope(view.study):  # corrected scores do not describe these predictions
+        scores = scores.head(0)
     return {
         label: {**tables, "metrics": scores[scores["learner"] == label]}
         for label, tables in view.reports.items()

@@ -10,6 +10,7 @@ import pandas as pd
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.output import AnalysisOutput
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.errors import format_list
 from heldout.fitted.coefficients import format_equations, order_columns
@@ -118,15 +119,23 @@ def _describe_methods(view: ResultView) -> Iterator[str]:
         yield f"The model ({labels}) was {steps} earlier, and applied to these rows as it stood."
         return
     yield f"The learners were: {'; '.join(map(format_plugin, study['learners']))}."
-    yield (
-        "They were fitted to the first table and validated on a second."
-        if study["splitter"] is None
-        else f"The validation design was: {format_plugin(study['splitter'])}."
-    )
+    if scope := get_prediction_scope(study):
+        source = "those models" if scope == "apparent" else "five-fold cross-validation"
+        yield (
+            "Each was fitted to all the analysed rows, with no test set. Curves and diagnostics "
+            f"use the predictions of {source}."
+        )
+    elif not study.get("is_split", True):
+        yield "Nothing was fitted, so all the analysed rows were scored."
+        return
+    elif study["splitter"] is None:
+        yield "They were fitted to the first table and validated on a second."
+    else:
+        yield f"The validation design was: {format_plugin(study['splitter'])}."
     yield "Scaling, knots and tuning were learned from training rows only."
     if view.outcome.has_classes:
         yield "heldout applied no correction for class imbalance."
-    if study.get("final_fit"):
+    if study.get("final_fit") and not scope:
         yield "Each learner was then fitted to all the analysed rows."
 
 

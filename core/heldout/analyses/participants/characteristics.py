@@ -45,10 +45,12 @@ def list_samples(cohort: Cohort, plan: ValidationPlan) -> dict[str, tuple[Cohort
     trained = np.flatnonzero(np.bincount(np.concatenate([fold.train for fold in folds])))
     tested = np.flatnonzero(np.bincount(np.concatenate([fold.test for fold in folds])))
     samples = {"training": (cohort, cohort.rows[trained]), "test": (testing, testing.rows[tested])}
-    if plan.splitter is not None and np.array_equal(trained, tested):
+    if not plan.is_split:
+        samples = {"analysed": samples["test"]}
+    elif plan.splitter is not None and np.array_equal(trained, tested):
         samples = {"training and test": samples["training"]}
     samples["excluded"] = cohort, find_excluded_rows(cohort)
-    if plan.splitter is None:
+    if plan.splitter is None and plan.is_split:
         samples["excluded from test"] = testing, find_excluded_rows(testing)
     return samples
 

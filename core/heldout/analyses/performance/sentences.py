@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from heldout.analyses.performance.blocks import mark_best
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.errors import format_count, format_list
 from heldout.messages import Note
@@ -23,6 +24,10 @@ def describe_sample(view: ResultView) -> str:
     ]
     rows = format_count(view.study["scored_rows"])
     text = f"Scores are from {rows}{', with ' * bool(events)}{format_list(events)}."
+    if get_prediction_scope(view.study):
+        text += " They are those of the final model, corrected for optimism."
+    elif view.study.get("final_fit") and view.study.get("is_split"):
+        text += " They are of models of the training rows, and not of the final fits."
     if "repeat" in (predictions := view.tables["predictions"]):
         text += (
             f" They are averaged over {predictions['repeat'].max()} repeats; the findings on "
@@ -61,7 +66,7 @@ def find_default_thresholds(evaluation: Evaluation) -> list[float]:
     return [min(limits), max(limits)] if limits and not evaluation.evaluator.thresholds else []
 
 
-def list_caveats(evaluation: Evaluation) -> Iterator[Note]:
+def list_caveats(evaluation: Evaluation, is_split: bool = True) -> Iterator[Note]:
     evaluator, caveats = evaluation.evaluator, []
     if given := format_list(f"{value:.4g}" for value in evaluator.thresholds):
         subject = "threshold is" if evaluator.threshold else "thresholds are"
@@ -69,7 +74,8 @@ def list_caveats(evaluation: Evaluation) -> Iterator[Note]:
     elif span := " to ".join(
         dict.fromkeys(f"{p:.4g}" for p in find_default_thresholds(evaluation))
     ):
-        yield Note("scoring", "threshold", f"The threshold is the training prevalence, {span}.")
+        subject = "training prevalence" if is_split else "prevalence in the analysed rows"
+        yield Note("scoring", "threshold", f"The threshold is the {subject}, {span}.")
     if len(evaluation.successes) > 1:
         caveats.append(
             "The best of several test scores is optimistic: the winner will tend to do worse on "

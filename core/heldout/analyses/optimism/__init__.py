@@ -1,0 +1,1 @@
+"""Validation on all the rows, by refitting to resamples."""
