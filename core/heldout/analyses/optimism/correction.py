@@ -24,6 +24,9 @@ from heldout.training.held_out import HeldOut
 
 # Beyond this proportion, the replicates in which a score is defined are not representative.
 _MAX_UNDEFINED_PROPORTION = 0.5
+# A sample that flatters the model also understates its optimism, so the refits' spread covers too
+# little. By simulation, it is widened with the root of the share of the gain that is optimism.
+_WIDENING, _MAX_OPTIMISM_RATIO, _FLEXIBLE_WIDENING = 0.65, 1.5, 0.25
 
 
 @attrs.define(eq=False)
@@ -116,7 +119,11 @@ class FinalScores:
             self.learner.parametric and optimism.sum() < self.gain * len(optimism)
         )
         share = float(shares[2, is_fitted].mean()) if is_fitted.any() else np.nan
-        rule, values = _Rule(is_harrell, share, self.learner.is_fixed), iter(rest)
+        widening = _FLEXIBLE_WIDENING * (not self.learner.is_fixed)
+        if self.learner.parametric and is_fitted.any():
+            ratio = optimism.mean() / self.gain if self.gain > 0 else np.inf
+            widening = _WIDENING * float(np.clip(ratio, 0, _MAX_OPTIMISM_RATIO)) ** 0.5
+        rule, values = _Rule(is_harrell, share, 1 + widening, self.learner.is_fixed), iter(rest)
         scores, curves = {}, []
         for view, by_group in self.scores.items():
             scores[view] = [[rule.correct_score(s, values) for s in row] for row in by_group]
@@ -136,6 +143,7 @@ class _Rule:
 
     is_harrell: bool
     share: float
+    widening: float
     is_fixed: bool
 
     def correct_score(self, apparent: Score, values: Iterator[Array]) -> CorrectedScore:
@@ -178,7 +186,7 @@ class _Rule:
 
     def _get_scale(self, replicate_count: int) -> float:
         """The optimism varies as the error does, and a score out of bag as a subsample's does."""
-        ratio = scipy.special.stdtrit(max(replicate_count - 1, 1), 0.975) / 1.96
+        ratio = self.widening * scipy.special.stdtrit(max(replicate_count - 1, 1), 0.975) / 1.96
         return float(ratio if self.is_harrell else ratio * np.sqrt(self.share / (1 - self.share)))
 
 
