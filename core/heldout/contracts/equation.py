@@ -51,6 +51,10 @@ class Equation:
         build_design: A function from predictors to the terms' values, shape (rows, terms), so that
             `build_design(x) @ estimates.T` holds the linear predictors. `x` is as the learner's
             model receives it: for a `Trained`, after its `imputer` and then `levels.recode`.
+        shrinkage: The factor by which each linear predictor's slopes were multiplied, if any.
+        dropped: The terms that selection dropped from each linear predictor, whose estimates are
+            0. None if there was no selection.
+        full: The equation before selection and shrinkage, if there was any and it is known.
     """
 
     terms: Sequence[str]
@@ -77,6 +81,9 @@ class Equation:
     term_predictors: Sequence[Sequence[str]] | None = attrs.field(default=None, kw_only=True)
     spline_terms: Sequence[str] = attrs.field(default=(), kw_only=True)
     build_design: Callable[[Features], Array] | None = attrs.field(default=None, kw_only=True)
+    shrinkage: Sequence[float] = attrs.field(default=(), kw_only=True)
+    dropped: Sequence[Sequence[str]] | None = attrs.field(default=None, kw_only=True)
+    full: Equation | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         expected = (max(len(self.labels), 1), len(self.terms))

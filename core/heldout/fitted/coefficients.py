@@ -14,10 +14,12 @@ from heldout.fitted.calibration_map import CalibrationMap
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.single import MedianImputer
+from heldout.messages import join_notes
 from heldout.stats.rubin import MissingInformation
 
 _COLUMNS = ["outcome", "term", "estimate", "se", "lower", "upper", "p_value"]
 _ALIASED_NOTE = "not identifiable: the term is constant, or collinear with others"
+_SPLINE_NOTE = "one term of a spline or polynomial has no ratio of its own"
 _MAX_LINE_LENGTH = 400
 
 
@@ -65,7 +67,10 @@ def order_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame:
     terms = list(equation.terms) * len(equation.estimates)
-    is_aliased = np.isin(terms, list(equation.aliased))
+    dropped = equation.dropped or [()] * len(equation.estimates)
+    is_dropped = np.array([term in names for names in dropped for term in equation.terms], bool)
+    is_aliased = np.isin(terms, list(equation.aliased)) & ~is_dropped
+    lacks_ratio = np.isin(terms, list(equation.spline_terms)) & (equation.ratio is not None)
     estimate = np.where(is_aliased, np.nan, equation.estimates.ravel())
     se, reason = np.full(len(terms), np.nan), equation.reason
     if equation.df is not None and equation.df <= 0:
@@ -86,13 +91,19 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         table["p_value"] = 2 * distribution.sf(np.abs(estimate / se))
         if equation.ratio is not None:
             for suffix, name in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
-                table[equation.ratio + suffix] = np.exp(table[name])
+                table[equation.ratio + suffix] = np.exp(table[name].mask(lacks_ratio))
     if equation.labels:
         name = "cause" if equation.ratio == "hazard_ratio" else "class"
         table[name] = np.repeat(equation.labels, len(equation.terms))
-    notes = np.where(is_aliased, _ALIASED_NOTE, np.where(np.isnan(se), reason, ""))
+    if equation.shrinkage:
+        factors = np.repeat(equation.shrinkage, len(equation.terms))
+        table["shrinkage"] = np.where(is_dropped | (table["term"] == "Intercept"), np.nan, factors)
+    causes = np.select(
+        [is_dropped, is_aliased, np.isnan(se)], ["dropped by selection", _ALIASED_NOTE, reason], ""
+    )
+    notes = zip(causes, np.where(lacks_ratio & ~is_dropped, _SPLINE_NOTE, ""), strict=True)
     stage = "before calibration" if fitted.calibrations else ""
-    return table.assign(**pooling, note=["; ".join(filter(None, (note, stage))) for note in notes])
+    return table.assign(**pooling, note=[join_notes(*map(str, parts), stage) for parts in notes])
 
 
 def _list_lines(outcome: str, fitted: OutcomeModel, equation: Equation) -> list[str]:

@@ -9,6 +9,8 @@ import numpy as np
 import heldout
 from heldout import Array, Features, Sample
 from heldout.stats import NewtonStep, run_newton
+from heldout_plugins.learners.adjustment.learner import AdjustableRegression
+from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
 from heldout_plugins.learners.hazards import (
     ProportionalHazards,
     describe_absent_events,
@@ -16,7 +18,7 @@ from heldout_plugins.learners.hazards import (
 )
 from heldout_plugins.learners.linear_models import describe_absent_errors
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
-from heldout_plugins.learners.regression import Regression, get_design_df
+from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import Baseline, Likelihood, RiskSets
 from heldout_plugins.learners.terms import Terms
 
@@ -54,6 +56,26 @@ class CoxModel(RegressionModel):
     messages: Sequence[str]
     design_df: int | None = None
     penalties: tuple[float, ...] = ()
+
+    @classmethod
+    def from_coefficients(
+        cls, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+    ) -> Self:
+        """Estimate the baselines at given `coefficients`, as their mean over `designs`."""
+        centre, baselines = np.average(designs[0], axis=0, weights=sample.case_weights), []
+        for cause, slopes in zip(list_causes(sample), coefficients, strict=True):
+            risk_sets = RiskSets(sample, cause)
+            parts = [
+                risk_sets.compute_baseline(risk_sets.evaluate_likelihood(ratios[risk_sets.order]))
+                for ratios in designs @ slopes - centre @ slopes
+            ]
+            increments = np.mean([part.increments for part in parts], axis=0)
+            baselines.append(parts[0]._replace(increments=increments))
+        baseline, notes = (
+            ProportionalHazards.from_baselines(baselines),
+            describe_absent_events(sample),
+        )
+        return cls(terms, centre, coefficients, None, baseline, sample.outcome.horizons, notes)
 
     @classmethod
     def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
@@ -149,16 +171,26 @@ def _describe_risks(
 
 
 @attrs.frozen
-class Cox(Regression):
+class Cox(AdjustableRegression):
     """Cox regression with Efron's ties. Competing events get a cause-specific model of their own.
 
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
+        shrinkage: Multiplies the slopes: "bootstrap", "heuristic", or a number up to 1.
+        selection: "backward" drops whole predictors by AIC, before any shrinkage.
     """
 
     name = "cox"
     title = "Cox regression"
     outcomes = ("survival",)
+
+    def list_likelihoods(self, sample: Sample) -> list[PartialLikelihood]:
+        return [PartialLikelihood(sample, cause) for cause in list_causes(sample)]
+
+    def build_model(
+        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+    ) -> CoxModel:
+        return CoxModel.from_coefficients(sample, terms, designs, coefficients)
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         columns = terms.rotate(design)

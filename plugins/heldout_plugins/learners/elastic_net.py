@@ -14,14 +14,11 @@ from heldout_plugins.learners import penalized_path
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.cox import CoxModel
 from heldout_plugins.learners.hazards import (
-    ProportionalHazards,
-    describe_absent_events,
     list_causes,
 )
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.penalized_path import Loss, PenalizedProblem
 from heldout_plugins.learners.pooling import RegressionLearner
-from heldout_plugins.learners.risk_sets import RiskSets
 from heldout_plugins.learners.terms import Terms
 
 _MAX_MULTINOMIAL_COEFFICIENTS = 10_000  # their information matrix takes 800 MB
@@ -174,21 +171,10 @@ def _fit_multinomial(sample: Sample, terms: Terms, solve: _Solve) -> heldout.Mod
 
 
 def _fit_cox(sample: Sample, terms: Terms, design: Array, solve: _Solve) -> heldout.Model:
-    centre = np.average(design, axis=0, weights=sample.case_weights)
-    fits, baselines = [], []
-    for cause in list_causes(sample):
-        fits.append(solve(sample, functools.partial(penalized_path.build_cox_loss, cause=cause)))
-        slopes, risk_sets = fits[-1].coefficients[0], RiskSets(sample, cause)
-        log_ratios = design @ slopes - centre @ slopes
-        likelihood = risk_sets.evaluate_likelihood(log_ratios[risk_sets.order])
-        baselines.append(risk_sets.compute_baseline(likelihood))
-    return CoxModel(
-        terms,
-        centre,
-        np.vstack([fit.coefficients for fit in fits]),
-        None,
-        ProportionalHazards.from_baselines(baselines),
-        sample.outcome.horizons,
-        describe_absent_events(sample),
-        penalties=tuple(fit.penalty for fit in fits),
-    )
+    fits = [
+        solve(sample, functools.partial(penalized_path.build_cox_loss, cause=cause))
+        for cause in list_causes(sample)
+    ]
+    coefficients = np.vstack([fit.coefficients for fit in fits])
+    model = CoxModel.from_coefficients(sample, terms, design[None], coefficients)
+    return attrs.evolve(model, penalties=tuple(fit.penalty for fit in fits))

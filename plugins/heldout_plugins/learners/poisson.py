@@ -12,7 +12,8 @@ from heldout import Array, Features, Sample
 from heldout.stats import NewtonStep, compute_row_products, compute_weighted_gram, run_newton
 from heldout_plugins.learners.linear_models import LinearModel
 from heldout_plugins.learners.logistic_solver import MAX_UNCHECKED_CHANGE
-from heldout_plugins.learners.regression import Regression, get_design_df
+from heldout_plugins.learners.pooling import Regression
+from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 30

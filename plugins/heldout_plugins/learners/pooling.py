@@ -38,6 +38,9 @@ class RegressionModel(heldout.Model):
         Returns None if only some of them have finite coefficients.
         """
 
+    @abc.abstractmethod
+    def build_equation(self) -> heldout.Equation: ...
+
     def _describe_terms(
         self, coefficients: Array, covariance: Array | None, is_listed: Mask, **fields: Any
     ) -> heldout.Equation:
@@ -133,3 +136,10 @@ class RegressionLearner(FormulaLearner):
             models.append(model)
             transforms.append(projection @ terms.recentre_basis(common.centre))
         return models[0].pool(models, np.array(transforms))
+
+
+@attrs.frozen
+class Regression(RegressionLearner):
+    """A regression by maximum likelihood."""
+
+    takes_counts = takes_weights = default = parametric = preserves_inputs = True

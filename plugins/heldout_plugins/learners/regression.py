@@ -1,14 +1,17 @@
 """Unpenalised logistic and linear regression."""
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
 import heldout
 from heldout import Array, Sample
+from heldout_plugins.learners.adjustment.learner import AdjustableRegression
+from heldout_plugins.learners.adjustment.likelihoods import BinomialLikelihood, NormalLikelihood
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
 from heldout_plugins.learners.logistic_solver import MAX_DENSE_COEFFICIENTS, maximize_likelihood
-from heldout_plugins.learners.pooling import RegressionLearner
 from heldout_plugins.learners.terms import Terms
 
 
@@ -18,21 +21,36 @@ def get_design_df(sample: Sample) -> int | None:
 
 
 @attrs.frozen
-class Regression(RegressionLearner):
-    takes_counts = takes_weights = default = parametric = preserves_inputs = True
-
-
-@attrs.frozen
-class Logistic(Regression):
+class Logistic(AdjustableRegression):
     """Unpenalised logistic regression, multinomial for more than two classes.
 
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
+        shrinkage: Multiplies the slopes: "bootstrap", "heuristic", or a number up to 1.
+        selection: "backward" drops whole predictors by AIC, before any shrinkage.
     """
 
     name = "logistic"
     title = "Logistic regression"
     outcomes = ("binary", "multiclass")
+
+    def uses(self, sample: Sample) -> Sequence[str]:
+        if not self.parametric:
+            self.list_likelihoods(sample)  # to reject the outcome before any fit
+        return super().uses(sample)
+
+    def list_likelihoods(self, sample: Sample) -> list[BinomialLikelihood]:
+        if sample.kind == "multiclass":
+            raise heldout.SettingsError(
+                "`shrinkage` and `selection` need a binary outcome, and this one has several "
+                "classes. Remove them, or use the learner 'elastic_net'."
+            )
+        return [BinomialLikelihood(sample)]
+
+    def build_model(
+        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+    ) -> LogisticModel:
+        return LogisticModel(terms, coefficients[0], None)
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         if sample.kind == "binary":
@@ -85,16 +103,28 @@ def _describe_divergence(log_odds: Array) -> str:
 
 
 @attrs.frozen
-class Linear(Regression):
+class Linear(AdjustableRegression):
     """Least squares, with normal errors of one variance.
 
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
+        shrinkage: Multiplies the slopes: "bootstrap", "heuristic", or a number up to 1.
+        selection: "backward" drops whole predictors by AIC, before any shrinkage.
     """
 
     name = "linear"
     title = "Linear regression"
     outcomes = ("continuous",)
+
+    def list_likelihoods(self, sample: Sample) -> list[NormalLikelihood]:
+        return [NormalLikelihood(sample)]
+
+    def build_model(
+        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+    ) -> NormalModel:
+        df = float(len(sample) - 1 - np.count_nonzero(coefficients[0, terms.intercept == 0]))
+        squares = ((sample.y - designs @ coefficients[0]) ** 2).mean(axis=0)
+        return NormalModel(terms, coefficients[0], None, _estimate_sd(sample, squares, df), df)
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         weights, rank = sample.case_weights, len(terms.names) - terms.aliased_count
@@ -110,9 +140,14 @@ class Linear(Regression):
         for _ in range(1 + terms.is_collinear):
             coefficients += terms.rotate((weights * residuals) @ design) / total
             residuals = sample.y - design @ terms.unrotate(coefficients)
-        sd = max(float(weights @ residuals**2 / df) ** 0.5, 1e-12 * float(sample.y.std()))
+        sd = _estimate_sd(sample, residuals**2, df)
         covariance = sd**2 / total * np.eye(rank)
         if not sample.independent:
             scaled = weights * residuals / sd**2
             covariance = sample.sandwich(covariance, terms.rotate(design), scaled)
         return NormalModel(terms, coefficients, covariance, sd, df, design_df=get_design_df(sample))
+
+
+def _estimate_sd(sample: Sample, squared_residuals: Array, df: float) -> float:
+    variance = float(sample.case_weights @ squared_residuals / df)
+    return float(max(variance**0.5, 1e-12 * float(sample.y.std())))

@@ -1,6 +1,7 @@
 """Cox's partial likelihood for one cause, with Efron's ties, from cumulative sums over the rows."""
 
-from typing import NamedTuple
+import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +45,9 @@ class RiskSets:
         order: The sample's row indices, sorted.
         times: The distinct event times, in decreasing order.
         observed: Each row's weighted event count.
+        starts: The index of the first event row at each of `times`.
+        stops: The size of the risk set at each of `times`, which ends with its events.
+        row_groups: The index in `times` of the latest one at which each row is at risk.
     """
 
     def __init__(self, sample: Sample, cause: int) -> None:
@@ -55,10 +59,9 @@ class RiskSets:
         self._event_rows = rows = np.flatnonzero(is_event)
         is_first = np.diff(time[rows], prepend=np.inf) != 0
         self.times, self._event_groups = time[rows[is_first]], is_first.cumsum() - 1
-        starts = rows[is_first]
-        stops = starts + np.bincount(self._event_groups)
-        # The index of the latest event time at which each row is at risk.
-        self._row_groups = np.searchsorted(stops, np.arange(len(time)), side="right")
+        self.starts = starts = rows[is_first]
+        self.stops = stops = starts + np.bincount(self._event_groups)
+        self.row_groups = np.searchsorted(stops, np.arange(len(time)), side="right")
         self._groups = groups = self._event_groups.repeat(sample.counts[self.order[rows]])
         tie_counts = np.bincount(groups)
         ranks = np.arange(len(groups)) - (tie_counts.cumsum() - tie_counts)[groups]
@@ -66,6 +69,13 @@ class RiskSets:
         mean_weights = np.bincount(self._event_groups, self._weights[rows]) / tie_counts
         self._term_weights = mean_weights[groups]
         self._starts, self._stops = starts[groups], stops[groups]
+
+    def scale_events(self, factors: Array) -> Self:
+        """Return a copy in which the likelihood's terms at `times` are multiplied by `factors`."""
+        scaled = copy.copy(self)
+        scaled._term_weights = self._term_weights * factors[self._groups]
+        scaled.observed = self.observed * np.append(factors, 0)[self.row_groups]
+        return scaled
 
     def evaluate_likelihood(self, log_ratios: Array) -> Likelihood:
         """Evaluate the likelihood. Its gradient in `log_ratios` is `observed - expected`."""
@@ -117,6 +127,6 @@ class RiskSets:
     def _sum_while_at_risk(self, terms: Array) -> Array:
         """For each row, sum `terms` over the risk sets that hold it, by the fraction held."""
         sums = np.cumulative_sum(self._sum_by_time(terms)[::-1], include_initial=True)[::-1]
-        totals = sums[self._row_groups]
+        totals = sums[self.row_groups]
         totals[self._event_rows] -= self._sum_by_time(terms * self._fractions)[self._event_groups]
         return np.asarray(totals)

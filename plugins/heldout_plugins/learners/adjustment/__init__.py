@@ -1,0 +1,1 @@
+"""Backward selection and uniform shrinkage of a regression."""
