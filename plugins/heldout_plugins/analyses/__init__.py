@@ -3,9 +3,11 @@
 import heldout
 from heldout_plugins.analyses.importance import Importance
 from heldout_plugins.analyses.learning_curve import LearningCurve
+from heldout_plugins.analyses.selection import Selection
 from heldout_plugins.analyses.stability import Stability
+from heldout_plugins.analyses.term_tests.analysis import TermTests
 
 
 @heldout.hookimpl
 def heldout_analyses() -> list[type[heldout.Analysis]]:
-    return [Importance, Stability, LearningCurve]
+    return [Selection, TermTests, Importance, Stability, LearningCurve]

@@ -1,0 +1,22 @@
+"""The equations of a study's final regressions."""
+
+import heldout
+from heldout import Equation, Features
+
+
+def build_final_equation(context: heldout.AnalysisContext, learner: str) -> Equation | None:
+    """Return the equation that `learner` fitted to the study's rows, if its terms are described."""
+    if context.training_sample is None or context.get_learner(learner).is_fixed:
+        return None
+    equation = context.get_model(learner).build_equation()
+    return None if equation is None or equation.term_predictors is None else equation
+
+
+def prepare_features(model: heldout.Trained, x: Features) -> Features:
+    """Return `x` as `Equation.build_design` takes it. A level absent from training becomes -1."""
+    return model.levels.recode(x if model.imputer is None else model.imputer.transform(x))
+
+
+def label_model(learner: object, cause: object) -> str:
+    """Name a learner's model or, if it has several, the one for a cause or class."""
+    return f"{learner} ({cause})" if isinstance(cause, str) and cause else str(learner)

@@ -1,0 +1,1 @@
+"""Tests of each predictor of a regression."""
