@@ -15,6 +15,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import Cohort
 from heldout.data.features import Column
+from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import to_names
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import ColumnNames, Table, get_column, read_table
@@ -55,6 +56,7 @@ def calibrate(
     cluster: str | Literal[False] | None = None,
     strata: str | Literal[False] | None = None,
     censoring_learner: Spec | None = None,
+    imputer: Spec | None = None,
 ) -> Fit:
     """Correct a fit's predictions by their performance on `data`.
 
@@ -79,6 +81,7 @@ def calibrate(
         cluster: As in `assess`.
         strata: As in `assess`.
         censoring_learner: As in `assess`.
+        imputer: As in `assess`.
 
     Returns:
         A new fit.
@@ -92,6 +95,8 @@ def calibrate(
     """
     if not isinstance(fit, Fit):
         raise SettingsError(f"calibrate() takes a heldout.Fit; got {type(fit).__name__}.")
+    if imputer is not None and not is_multiple(imputer):
+        raise SettingsError(f"In calibrate(), `imputer` can only be 'multiple'; got {imputer!r}.")
     table, calibrated = read_table(data, next(iter(fit.fitted))), {}
     frame = fit._read_table(table, next(iter(fit.fitted)))
     code_notes = fit._describe_missing_codes(table)
@@ -112,6 +117,7 @@ def calibrate(
                 "Name the sampling weights of these rows with `weights`, or pass weights=False if "
                 "they are a simple random sample of the population."
             )
+        roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort)
         texts = [*code_notes, *(note.text for note in notes), *guard_notes]

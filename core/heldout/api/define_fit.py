@@ -20,10 +20,7 @@ from heldout.outcomes.survival.times import parse_horizons
 from heldout.registry.registry import get_registry
 from heldout.training.trained import train
 
-_NOTE = (
-    "defined by its coefficients, so its training range is unknown, and whether it was developed "
-    "on these same rows cannot be checked"
-)
+_NOTE = "given coefficients: whether they were estimated from these same rows cannot be checked"
 
 
 def define_fit(

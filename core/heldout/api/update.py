@@ -102,7 +102,7 @@ def update_model(
     return attrs.evolve(
         updated,
         schema=schema,
-        roles=extended.roles,
+        roles=attrs.evolve(extended.roles, imputer=cohort.roles.imputer),
         guards=(*extended.guards, ReuseGuard.from_cohort(cohort, "calibrate")),
         restricted_columns=(
             *original.list_restricted_columns(),

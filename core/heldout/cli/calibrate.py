@@ -12,6 +12,7 @@ from heldout.cli.common import (
     CensoringLearner,
     Cluster,
     IdsRestart,
+    Imputer,
     ModelFile,
     Names,
     Strata,
@@ -42,6 +43,7 @@ def calibrate(
     cluster: Cluster = None,
     strata: Strata = None,
     censoring_learner: CensoringLearner = None,
+    imputer: Imputer = None,
     include_fingerprints: Annotated[
         bool, make_option("Store a hash of each row.", "--include-fingerprints")
     ] = False,
@@ -81,6 +83,7 @@ def calibrate(
         cluster=cluster,
         strata=strata,
         censoring_learner=censoring_learner,
+        imputer=imputer,
     )
     fit.save(out, include_fingerprints)
     print(fit, f"\nThe fit is {out}.", sep="\n")

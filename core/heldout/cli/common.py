@@ -35,6 +35,7 @@ IdsRestart = Annotated[
 Weights = Annotated[str | None, make_option("Sampling weights. By default the fit's.")]
 Cluster = Annotated[str | None, make_option("Sampling clusters, likewise.")]
 Strata = Annotated[str | None, make_option("Sampling strata, likewise.")]
+Imputer = Annotated[str | None, make_option('"multiple" imputes the table for any fit.')]
 CensoringLearner = Annotated[
     str | None, make_option("The censoring model: kaplan_meier, or a learner such as cox.")
 ]

@@ -263,7 +263,8 @@ class OutcomeModel:
     def list_notes(self, uncertainty: Uncertainty = "total") -> list[str]:
         """Return the model's notes, then what each calibration changed."""
         changes = (note for step in self.calibrations for note in step.list_notes(uncertainty))
-        return [*self.model.notes(), *changes]
+        unknown = ["`support` is unknown, as the training range is"] * (not self.has_training_range)
+        return [*self.model.notes(), *unknown, *changes]
 
     def select_guards(self) -> list[ReuseGuard]:
         """Return the guards that apply. A fixed rule learned nothing from its training table."""

@@ -67,7 +67,8 @@ def test_terms_follow_their_closed_forms():
 def test_own_coefficient_table_defines_the_same_model(formula):
     labels = {"a": "(40, 50]", "b": "it's: b", "c": "T.c"}
     data = DATA.assign(site=DATA.site.map(labels)).rename(columns={"sbp": "blood pressure"})
-    predictors = ["age", "site", "exposed", "stage", "blood pressure"]
+    data["dose (mg/kg)"] = data.index % 7
+    predictors = ["age", "site", "exposed", "stage", "blood pressure", "dose (mg/kg)"]
     learner = {"name": "logistic", "formula": formula}
     fit = heldout.fit(learner, data, outcome="y", predictors=predictors, n_jobs=1)
     has_site = formula is None or "site" in formula
@@ -85,6 +86,7 @@ def test_own_coefficient_table_defines_the_same_model(formula):
         ("site[T.b]", "same term"),
         ("age^2", r"within I\(\)"),
         ("lgo(age)", "lgo"),
+        ("(Intercept)", "the constant is"),
         ("center(age)", "constants"),
         ("rcs(age, 4)[2]", "constants"),
         ("poly(age, 2)[1]", "constants"),
@@ -110,6 +112,7 @@ def test_invalid_term_is_refused(term, message):
         ({"sd": -1}, "positive"),
         ({"outcome_kind": "binary", "centre": 1}, "`centre`"),
         ({"outcome_kind": "binary", "levels": {"sight": ["a", "b"]}}, "'sight'"),
+        ({"outcome_kind": "binary", "levels": {"site": 3}}, "a list"),
         ({"time": "days"}, "baseline_survival"),
         ({"time": "days", "baseline_survival": {365: 91}}, "between 0 and 1"),
         ({"time": "days", "baseline_survival": {365: 0.1, 730: 0.2}}, "do not rise"),

@@ -123,6 +123,20 @@ def test_update_keeps_the_imputer(imputer, tmp_path):
     assert np.isfinite(prediction.mean).all()
 
 
+def test_multiple_imputation_keeps_rows_that_lack_an_added_predictor():
+    data = UPDATE.assign(sbp=UPDATE.sbp.mask(UPDATE.index < 60))
+    imputer = {"name": "multiple", "imputations": 3}
+    assert "240 of 300 rows" in repr(heldout.calibrate(define_cox(), data, add="sbp"))
+    updated = heldout.calibrate(define_cox(), data, add="sbp", imputer=imputer)
+    assert "all 300 rows, and pooled over 3 imputations" in repr(updated)
+    assert (updated.coefficients.fmi > 0).all()
+    data = UPDATE.assign(age=UPDATE.age.mask(UPDATE.index < 30))
+    for method in ("baseline", "intercept"):
+        actual = heldout.calibrate(define_cox(), data, method=method, imputer=imputer)
+        expected = heldout.calibrate(define_cox(), UPDATE, method=method)
+        np.testing.assert_allclose(actual.predict(NEW).mean, expected.predict(NEW).mean, atol=0.02)
+
+
 def test_level_without_update_rows_is_an_error():
     data = UPDATE.assign(y=UPDATE.y.mask(UPDATE.site == "c"))
     with pytest.raises(heldout.DataError, match="'c'"):

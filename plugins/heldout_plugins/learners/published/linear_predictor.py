@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -111,7 +111,8 @@ def _declare_factor(name: str, labels: Sequence[Label], predictors: Mapping[str,
             f"`levels` names {name!r}, which no term of `coefficients` reads. The predictors are "
             f"{list(predictors)}."
         )
-    labels = [] if isinstance(labels, str) else [np.asarray(label).item() for label in labels]
+    is_list = isinstance(labels, Iterable) and not isinstance(labels, str)
+    labels = [np.asarray(label).item() for label in labels] if is_list else []
     if len(labels) < 2 or len(set(labels)) < len(labels):
         raise heldout.SettingsError(
             f"`levels` must give {name!r} a list of two or more distinct levels, including the "

@@ -28,6 +28,7 @@ type Label = str | int | float
 INTERCEPT = "Intercept"
 _QUOTED = r""""[^"]*"|'[^']*'|`[^`]*`"""
 _OPERATOR_PATTERN = re.compile(r"[\^*+/~<>=&|`]")
+_COLUMN_WITH_UNIT_PATTERN = re.compile(r"[\w. ]+ \([^()]*\)")
 _NUMBER_PATTERN = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _BOOLEANS = {"True": 1, "False": 0}
 
@@ -121,6 +122,10 @@ def _parse_operand(body: str, subscript: str | None) -> Operand:
     text = body if subscript is None else f"{body}[{subscript}]"
     if quoted := re.fullmatch("`([^`]+)`", body):
         return Operand(text, quoted[1], subscript=subscript, variables=(quoted[1],))
+    if body == f"({INTERCEPT})":
+        raise heldout.SettingsError(f"the constant is {INTERCEPT!r}.")
+    if _COLUMN_WITH_UNIT_PATTERN.fullmatch(body):
+        return Operand(text, body, subscript=subscript, variables=(body,))
     if not body or (_OPERATOR_PATTERN.search(body) and not re.match(r"[\w.]+\(|\{", body)):
         raise heldout.SettingsError(
             "write arithmetic and conditions within I(), as in I(age^2) or I(age > 60); an "
