@@ -33,17 +33,6 @@ SCENARIOS = {
 }
 
 
-class LinearSlope(heldout.Metric):
-    """The least-squares slope of a continuous outcome on its prediction."""
-
-    name = "linear_slope"
-    outcomes = ("continuous",)
-
-    def score(self, rows, weights):
-        x, y, mean = rows.prediction.mean, rows.y, weights.mean
-        return (mean(x * y) - mean(x) * mean(y)) / (mean(x * x) - mean(x) ** 2)
-
-
 def simulate_continuous(rng, row_count, r2, sd):
     prediction = rng.normal(0, sd * r2**0.5, row_count)
     y = rng.normal(prediction, sd * (1 - r2) ** 0.5)
@@ -77,12 +66,11 @@ SIMULATORS = {
 def measure_widths(scenario, row_count, criteria, replicates, seed):
     kind, keywords = SCENARIOS[scenario]
     data, settings = SIMULATORS[kind](np.random.default_rng(seed), row_count, **keywords)
-    custom = {"calibration_slope": LinearSlope()} if kind == "continuous" else {}
     scores = heldout.evaluate(
         data,
         outcome="y",
         predictions="prediction",
-        metrics=[custom.get(name, name) for name in criteria],
+        metrics=list(criteria),
         resampler=make_bootstrap(replicates),
         seed=seed,
         n_jobs=1,

@@ -107,18 +107,24 @@ class Run:
 
     def predict_own_rows(self) -> dict[str, HeldOut | Failure]:
         """Return each final model's predictions of its own training rows, or its failure."""
-        models, evaluator = self.final_models, self.evaluator
-        results: dict[str, HeldOut | Failure] = {f.plugin: f for f in self.output.failures}
-        for label, (learner, model) in models.items():
-            notes = describe_fit(
-                label, model.notes(), self.uncertainty, model.with_uncertainty() is not None
-            )
+        tables, results = list_tables(self.evaluator.sample.x, self.evaluator.imputations), {}
+        for label, (learner, model) in self.final_models.items():
             with limit_threads(learner.plugin.requires):
-                tables = list_tables(evaluator.sample.x, evaluator.imputations)
                 predictions = list(map(model.select_uncertainty(self.uncertainty).predict, tables))
-            results[label] = attrs.evolve(
-                HeldOut.from_imputed(predictions, notes), histories=[model.history()]
-            )
+            results[label] = HeldOut.from_imputed(predictions)
+        return self.adopt_final_notes(results)
+
+    def adopt_final_notes(
+        self, held_out: Mapping[str, HeldOut | Failure]
+    ) -> dict[str, HeldOut | Failure]:
+        """Give each learner's predictions the notes of its final model, or that model's failure."""
+        models, results = self.final_models, dict(held_out)
+        results |= {f.plugin: f for f in self.output.failures if f.plugin not in models}
+        for label, (_, model) in models.items():
+            if isinstance(result := results[label], HeldOut):
+                has_uncertainty = model.with_uncertainty() is not None
+                notes = describe_fit(label, model.notes(), self.uncertainty, has_uncertainty)
+                results[label] = attrs.evolve(result, notes=notes)
         return {label: results[label] for label in self.labels}
 
     @cached_property

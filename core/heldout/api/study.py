@@ -123,8 +123,8 @@ def run_study(
             runner.list_fold_measures(),
             fold_pairs=evaluator.replicates is not None,
         )
-    if is_development and len(run.final_models) < len(learners):
-        run.held_out = {**run.held_out, **{f.plugin: f for f in run.output.failures}}
+        if is_development:
+            run.held_out = run.adopt_final_notes(run.held_out)
     failures = [value for value in run.held_out.values() if isinstance(value, Failure)]
     if len(failures) == len(learners):
         report_failures(failures, fatal=True)
@@ -173,7 +173,7 @@ def _plan_validation(
             resolve_all("analysis", specs, outcome) if (specs := _list_analyses(study)) else []
         )
         is_measured = any(measures_folds(analysis.plugin) for analysis in analyses)
-        if not is_measured and all(plugin.parametric or plugin.is_fixed for plugin in plugins):
+        if not is_measured and all(plugin.is_regression or plugin.is_fixed for plugin in plugins):
             return ValidationPlan.from_all_rows(cohort)
         # A flexible model's predictions of its own rows would make every curve meaningless.
         plan = ValidationPlan.from_splitter(

@@ -123,6 +123,11 @@ class Learner(Plugin):
     is_fixed: ClassVar[bool] = False
     default: ClassVar[bool] = False
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether it has too few parameters to memorise rows, as Harrell's correction assumes."""
+        return self.parametric
+
     @abc.abstractmethod
     def fit(self, sample: Sample, seed: int) -> Model:
         """Fit a model.

@@ -37,6 +37,7 @@ def heldout_metrics() -> list[type[heldout.Metric]]:
         errors.StandardizedMeanSquaredError,
         errors.ExplainedVariance,
         errors.Correlation,
+        errors.LinearSlope,
         errors.MeanError,
         errors.ErrorVariance,
         errors.PredictionVariance,

@@ -248,6 +248,27 @@ class Correlation(heldout.Metric):
         return "the outcome or the prediction does not vary"
 
 
+@attrs.frozen
+class LinearSlope(heldout.Metric):
+    """The least-squares slope of the outcome on the predicted mean; ideally 1."""
+
+    name = "calibration_slope"
+    title = "Calibration slope"
+    outcomes = ("continuous",)
+    better = 1.0
+    default = False
+
+    def score(self, rows: Scored, weights: Weights) -> Array:
+        y, mean = rows.compute_once(_centre_within_folds)
+        scales = [np.abs(rows.within_folds(v)).max() for v in (rows.y, rows.prediction.mean)]
+        variance = weights.variance(mean)
+        covariance = (weights.variance(y + mean) - weights.variance(y) - variance) / 2
+        return divide_or_nan(covariance * scales[0], variance * scales[1])
+
+    def why_undefined(self, rows: Scored) -> str:
+        return "the prediction does not vary"
+
+
 def _centre_within_folds(rows: Scored) -> list[Array]:
     """Return the outcome and the prediction, centred within folds and scaled to [-1, 1]."""
     centred = []

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 import heldout
 from tests.support import (
@@ -116,3 +117,65 @@ def test_optimism_resumes_and_does_not_depend_on_workers(tmp_path):
     run(12, n_jobs=1, out=tmp_path)
     pd.testing.assert_frame_equal(run(24, n_jobs=2, out=tmp_path), run(24, n_jobs=1))
     pd.testing.assert_frame_equal(heldout.load(tmp_path).optimism, run(24, n_jobs=1))
+
+
+def run_development(data=None, **settings):
+    defaults = {"metrics": ["auc", "calibration_slope"], "analyses": []}
+    return run_study(data, optimism_resampler=make_bootstrap(30), **defaults | settings)
+
+
+def test_development_study_headlines_the_corrected_scores_of_all_rows():
+    data = simulate_cohort()
+    result = run_development(data, by="site")
+    columns = ["estimate", "lower", "upper"]
+    pd.testing.assert_frame_equal(result.metrics[columns], result.optimism[columns])
+    assert (result.metrics.lower < result.metrics.estimate).all()
+    assert (result.optimism.estimate < result.optimism.apparent).all()
+    assert set(result.metrics.n) == {400}
+    assert "split" not in set(result.flow.kind)
+    np.testing.assert_allclose(
+        result.predictions.predicted, result.fits["logistic"].predict(data).mean
+    )
+    scopes = {name: set(table.scope) for name, table in result.tables.items() if "scope" in table}
+    assert scopes["metrics"] == scopes["subgroups"] == {"corrected"}
+    assert scopes["roc"] == scopes["predictions"] == {"apparent"}
+    apparent = data.groupby("site").apply(
+        lambda rows: roc_auc_score(rows.y, result.predictions.predicted[rows.index])
+    )
+    corrected = result.subgroups.query("metric == 'auc'").set_index("group").estimate
+    assert 0 < (apparent - corrected).mean() < 0.03
+
+
+def test_flexible_learner_has_cross_validated_curves_and_a_published_rule_no_correction():
+    data, rule = simulate_cohort(), heldout.fixed_rule(lambda x: x.age / 100, name="rule")
+    result = run_development(data, learners=[{"name": "forest", "trees": 20}, rule])
+    assert set(result.roc.scope) == {"cross-validated"}
+    table = result.optimism.query("metric == 'auc'").set_index("learner")
+    assert table.method.tolist() == ["out-of-bag", "none"]
+    assert table.estimate["rule"] == pytest.approx(roc_auc_score(data.y, data.age))
+    contrast = result.contrasts.iloc[0]
+    assert contrast.estimate == pytest.approx(table.estimate.diff().iloc[1])
+    assert contrast.se < np.hypot(*table.se)  # the refits pair the two scores
+
+
+def test_corrected_calibration_curve_has_the_corrected_slope():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(200, 20))).add_prefix("x")
+    settings = {"predictors": list(x), "learners": "linear", "metrics": "calibration_slope"}
+    result = run_development(x.assign(y=x.x0 + rng.normal(0, 1.3, 200)), **settings)
+    curve, row = result.corrected_calibration, result.optimism.iloc[0]
+    apparent, corrected = np.polyfit(curve.predicted, curve[["apparent", "corrected"]], 1)[0]
+    assert row.apparent == pytest.approx(1)
+    assert row.optimism > 0.1
+    assert apparent - corrected == pytest.approx(row.optimism, abs=0.05)
+
+
+def test_study_of_fixed_models_scores_all_rows():
+    data = simulate_cohort()
+    fit = heldout.fit("logistic", simulate_cohort(seed=1), outcome="y", predictors=PREDICTORS)
+    row = run_study(data, learners=[fit], metrics="auc").metrics.iloc[0]
+    assert (row.n, row.estimate) == (
+        400,
+        pytest.approx(roc_auc_score(data.y, fit.predict(data).mean)),
+    )
+    assert run_study(data, learners=[fit], splitter="holdout").metrics.n[0] < 130

@@ -1,11 +1,11 @@
 import attrs
 import numpy as np
 import pytest
-from heldout.training.saving.codec import Decoder, Encoder
 from scipy.special import expit
 
 from heldout.data.features import Column, Features
 from heldout.distributions.predictive import Point
+from heldout.fitted.saving.codec import Decoder, Encoder
 from heldout.imputation.chained_equations import draw_imputations
 from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.imputations import Imputations

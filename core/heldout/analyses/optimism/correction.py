@@ -116,11 +116,11 @@ class FinalScores:
         # memorised the rows that it is tested on, and of any model that has found only noise.
         optimism = (errors[1] - errors[0])[is_fitted := np.isfinite(errors[0])]
         is_harrell = self.learner.is_fixed or (
-            self.learner.parametric and optimism.sum() < self.gain * len(optimism)
+            self.learner.is_regression and optimism.sum() < self.gain * len(optimism)
         )
         share = float(shares[2, is_fitted].mean()) if is_fitted.any() else np.nan
         widening = _FLEXIBLE_WIDENING * (not self.learner.is_fixed)
-        if self.learner.parametric and is_fitted.any():
+        if self.learner.is_regression and is_fitted.any():
             ratio = optimism.mean() / self.gain if self.gain > 0 else np.inf
             widening = _WIDENING * float(np.clip(ratio, 0, _MAX_OPTIMISM_RATIO)) ** 0.5
         rule, values = _Rule(is_harrell, share, 1 + widening, self.learner.is_fixed), iter(rest)

@@ -33,6 +33,10 @@ class HorizonLearner(Learner):
             is_fixed=learner.is_fixed,
         )
 
+    @property
+    def is_regression(self) -> bool:
+        return self.learner.is_regression
+
     def fit(self, sample: Sample, seed: int) -> Model:
         return self.fit_imputed([sample], seed)
 

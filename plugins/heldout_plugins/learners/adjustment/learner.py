@@ -66,6 +66,10 @@ class AdjustableRegression(Regression):
     selection: Literal["backward"] | None = None
 
     @property
+    def is_regression(self) -> bool:
+        return True
+
+    @property
     def parametric(self) -> bool:  # type: ignore[override]
         return self.shrinkage is None and self.selection is None
 
