@@ -83,6 +83,7 @@ def run_study(
         "learners": list(map(describe_plugin, learners)),
         "splitter": describe_plugin(plan.splitter if plan.is_split else None),
         "is_split": plan.is_split,
+        "has_training_baseline": plan.is_split or plan.baseline is not None,
         "uncertainty": study.uncertainty,
         "importance": study.importance,
         "learner_seed": context.learner_seed,
@@ -167,7 +168,9 @@ def _plan_validation(
         return ValidationPlan.from_test_table(cohort, test)
     outcome, plugins = cohort.sample.outcome, [learner.plugin for learner in learners]
     if study.splitter is None and all(plugin.is_fixed for plugin in plugins):
-        return ValidationPlan.from_all_rows(cohort)
+        models = [m for m in find_fitted_models(plugins) if m.schema.outcome.name == outcome.name]
+        is_one_fit = len(models) == len(plugins) == 1
+        return ValidationPlan.from_all_rows(cohort, models[0].baseline if is_one_fit else None)
     if study.splitter is None and study.optimism_resampler is not None:
         analyses = (
             resolve_all("analysis", specs, outcome) if (specs := _list_analyses(study)) else []

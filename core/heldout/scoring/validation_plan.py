@@ -10,10 +10,12 @@ import pandas as pd
 from heldout.arrays import Mask
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
+from heldout.contracts.repeat import Repeat
 from heldout.contracts.splitter import Fold, Splitter
 from heldout.data.cohort import Cohort, FlowStage, adapt_roles
 from heldout.data.groups import Group, read_groups
 from heldout.data.imputer_spec import MultipleImputer
+from heldout.distributions.predictive import Predictive
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
@@ -32,6 +34,7 @@ class ValidationPlan:
         testing: The table that holds the test rows.
         splitter: None if they are in a second table, or if all the rows are scored.
         is_split: Whether `flow` ends with training and test stages.
+        baseline: The prediction from a fit's own training outcomes, if that fit alone is validated.
     """
 
     partition: Partition
@@ -40,6 +43,7 @@ class ValidationPlan:
     notes: Sequence[Note]
     splitter: LabelledPlugin[Splitter] | None = None
     is_split: bool = True
+    baseline: Predictive | None = None
 
     @classmethod
     def from_splitter(cls, cohort: Cohort, splitter: LabelledPlugin[Splitter], seed: int) -> Self:
@@ -51,12 +55,12 @@ class ValidationPlan:
         return cls(partition, cohort, [*cohort.flow, *partition.count_flow()], notes, splitter)
 
     @classmethod
-    def from_all_rows(cls, cohort: Cohort) -> Self:
+    def from_all_rows(cls, cohort: Cohort, baseline: Predictive | None = None) -> Self:
         """Score the rows without a split: for models that learn nothing, or to be corrected."""
         cohort, notes = group_copies(cohort)
         rows = np.arange(len(cohort.sample))
         partition = Partition(cohort.sample, cohort.sample, [Fold(rows, rows)])
-        return cls(partition, cohort, cohort.flow, notes, is_split=False)
+        return cls(partition, cohort, cohort.flow, notes, is_split=False, baseline=baseline)
 
     @classmethod
     def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame) -> Self:
@@ -135,8 +139,9 @@ class ValidationPlan:
         """Describe the tested rows, with the held-out groups or windows as subgroups."""
         test_set = self.partition.build_test_set(self.testing)
         if self.splitter is None and not self.is_split:  # no training range applies
-            repeats = [attrs.evolve(repeat, outside=None) for repeat in test_set.repeats]
-            return attrs.evolve(test_set, repeats=repeats)
+            baseline = test_set.repeats[0].baseline if self.baseline is None else self.baseline
+            repeat = Repeat.from_single_model(len(test_set.indices), baseline)
+            return attrs.evolve(test_set, repeats=[repeat])
         splitter = None if self.splitter is None else self.splitter.plugin
         if splitter is None or not (splitter.scores_folds or splitter.reads == "groups"):
             return test_set

@@ -178,4 +178,7 @@ def test_study_of_fixed_models_scores_all_rows():
         400,
         pytest.approx(roc_auc_score(data.y, fit.predict(data).mean)),
     )
+    assert run_study(data, learners=[fit]).study["default_thresholds"][0] == pytest.approx(
+        simulate_cohort(seed=1).y.mean()
+    )
     assert run_study(data, learners=[fit], splitter="holdout").metrics.n[0] < 130

@@ -86,7 +86,7 @@ class Performance(Analysis):
         return AnalysisOutput(
             tables=concatenate_tables(parts) | stack_by_key("learner", predictions),
             notes=[
-                *list_caveats(evaluation, context.settings.get("is_split", True)),
+                *list_caveats(evaluation, context.settings.get("has_training_baseline", True)),
                 *(
                     n
                     for held_out in evaluation.successes.values()

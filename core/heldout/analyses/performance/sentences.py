@@ -66,7 +66,7 @@ def find_default_thresholds(evaluation: Evaluation) -> list[float]:
     return [min(limits), max(limits)] if limits and not evaluation.evaluator.thresholds else []
 
 
-def list_caveats(evaluation: Evaluation, is_split: bool = True) -> Iterator[Note]:
+def list_caveats(evaluation: Evaluation, has_training_baseline: bool = True) -> Iterator[Note]:
     evaluator, caveats = evaluation.evaluator, []
     if given := format_list(f"{value:.4g}" for value in evaluator.thresholds):
         subject = "threshold is" if evaluator.threshold else "thresholds are"
@@ -74,7 +74,9 @@ def list_caveats(evaluation: Evaluation, is_split: bool = True) -> Iterator[Note
     elif span := " to ".join(
         dict.fromkeys(f"{p:.4g}" for p in find_default_thresholds(evaluation))
     ):
-        subject = "training prevalence" if is_split else "prevalence in the analysed rows"
+        subject = (
+            "training prevalence" if has_training_baseline else "prevalence in the analysed rows"
+        )
         yield Note("scoring", "threshold", f"The threshold is the {subject}, {span}.")
     if len(evaluation.successes) > 1:
         caveats.append(
