@@ -20,6 +20,7 @@ from heldout.arrays import Array, Index, Mask
 from heldout.contracts.equation import Equation
 from heldout.contracts.estimand import Estimand
 from heldout.contracts.learner import Learner, Model
+from heldout.contracts.linearization import Linearization
 from heldout.contracts.metric import MeanLoss, Metric
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.resampler import Draw, Resampler
@@ -94,6 +95,7 @@ __all__ = [
     "IncidenceFunction",
     "Index",
     "Learner",
+    "Linearization",
     "Mask",
     "MeanLoss",
     "Metric",

@@ -10,12 +10,14 @@ import pandas as pd
 from heldout.analyses.run import Run
 from heldout.arrays import Array, Index
 from heldout.contracts.learner import Learner
+from heldout.contracts.linearization import Linearization
 from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.errors import PluginError
 from heldout.fitted.fit import Fit
+from heldout.fitted.limits import linearize_model
 from heldout.imputation.multiple import reduce_imputations
 from heldout.stats.weights import Memoized
 from heldout.training.trained import Trained, Uncertainty, train
@@ -120,6 +122,17 @@ class AnalysisContext(Memoized):
         """
         (fitted,) = self.fits[learner].fitted.values()
         return fitted.model.select_uncertainty(self._run.uncertainty)
+
+    def linearize_model(self, learner: str) -> Linearization | None:
+        """Prepare confidence limits for the predictions of a learner's final model.
+
+        Args:
+            learner: A key of `fits`.
+
+        Returns:
+            Its linearization, which fills gaps as the model does. None if it has no covariance.
+        """
+        return linearize_model(self.get_model(learner))
 
     def build_trainer(self, learner: str) -> Callable[[Sample], Trained]:
         """Build a function that fits a learner to any rows, as the shared refits do.

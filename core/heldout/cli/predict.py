@@ -26,6 +26,12 @@ def predict(
     quantiles: Annotated[
         list[str] | None, typer.Option(help="Probabilities, as 0.03,0.5,0.97.", show_default=False)
     ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            help="A confidence level, as 0.95, for limits of a regression's risk or mean."
+        ),
+    ] = None,
     uncertainty: UncertaintySetting = None,
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
@@ -52,7 +58,7 @@ def predict(
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
     fit = read_model_file(model)
     frame = read_table(data, next(iter(fit.fitted.values())).roles.predictors[0])
-    table = fit.predict_table(frame, probabilities, cast(Any, uncertainty))
+    table = fit.predict_table(frame, probabilities, cast(Any, uncertainty), interval=interval)
     with replace_file(out) as staging:
         write_csv_table(staging, {"": table}, by_learner=False)
     print(f"Wrote {format_count(len(table))} to {out}.")

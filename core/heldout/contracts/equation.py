@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.arrays import Array
+from heldout.contracts.linearization import Linearization, Link
 from heldout.data.features import Features
 from heldout.errors import PluginError
 
@@ -47,6 +48,11 @@ class Equation:
             terms). It is None whenever `se` is, and NaN where `se` is.
         imputation_covariance: The part of `covariance` that is due to imputation.
         term_predictors: For each term, the predictors that it reads. None if that is not known.
+        link: The scale of the linear predictors.
+        invert_link: A function from linear predictors, shape (rows, linear predictors), to the
+            risk or mean, or the risk at each horizon or of each class: shape (rows, targets).
+        linearization: What gives the predictions their limits. It is None whenever `se` or
+            `build_design` is.
         spline_terms: The terms of a basis, whose coefficients have no meaning one at a time.
         build_design: A function from predictors to the terms' values, shape (rows, terms), so that
             `build_design(x) @ estimates.T` holds the linear predictors. `x` is as the learner's
@@ -79,6 +85,9 @@ class Equation:
         default=None, converter=attrs.converters.optional(_to_stack), kw_only=True
     )
     term_predictors: Sequence[Sequence[str]] | None = attrs.field(default=None, kw_only=True)
+    link: Link | None = attrs.field(default=None, kw_only=True)
+    invert_link: Callable[[Array], Array] | None = attrs.field(default=None, kw_only=True)
+    linearization: Linearization | None = attrs.field(default=None, kw_only=True)
     spline_terms: Sequence[str] = attrs.field(default=(), kw_only=True)
     build_design: Callable[[Features], Array] | None = attrs.field(default=None, kw_only=True)
     shrinkage: Sequence[float] = attrs.field(default=(), kw_only=True)
@@ -101,3 +110,5 @@ class Equation:
         if self.se is None:  # whatever invalidates the standard errors invalidates these too
             object.__setattr__(self, "covariance", None)
             object.__setattr__(self, "imputation_covariance", None)
+        if self.se is None or self.build_design is None:
+            object.__setattr__(self, "linearization", None)

@@ -88,6 +88,7 @@ class Fit(LearnerSource):
         uncertainty: Uncertainty | None = None,
         *,
         average_over: str | Sequence[str] | None = None,
+        interval: float | None = None,
     ) -> pd.DataFrame:
         """Predict new rows as a table. An invalid row gets NaN and a `note`.
 
@@ -96,6 +97,8 @@ class Fit(LearnerSource):
             quantiles: Probabilities, such as [0.03, 0.5, 0.97].
             uncertainty: As in `predict`.
             average_over: As in `predict`.
+            interval: A confidence level, such as 0.95. It adds `lower` and `upper`, the limits of
+                a regression's risk or mean, and for several horizons `lower_<horizon>` and so on.
 
         Returns:
             A row for each row of `data` and each outcome, with the index of `data`.
@@ -106,14 +109,18 @@ class Fit(LearnerSource):
 
         Raises:
             DataError: If a predictor's column is absent, or is invalid in every row.
-            SettingsError: If a quantile is not a probability, or the outcome has no order.
+            SettingsError: If a quantile is not a probability, or the outcome has no order; or if
+                `interval` is given and the model has no covariance, or is calibrated.
         """
         uncertainty = self._select_uncertainty(uncertainty)
         probabilities = parse_quantiles(quantiles)
         frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
         tables = [
             build_prediction_table(
-                *fitted.average_over(frame, to_names(average_over)), probabilities, uncertainty
+                *fitted.average_over(frame, to_names(average_over)),
+                probabilities,
+                uncertainty,
+                interval,
             )
             for fitted in self.fitted.values()
         ]

@@ -1,7 +1,7 @@
 """Predictions as a table, in which an invalid row gets NaN and a note."""
 
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from heldout.data.table import get_column, has_column
 from heldout.distributions.discrete import find_impossible_counts
 from heldout.distributions.predictive import Distribution
 from heldout.errors import HeldoutError, SettingsError, describe_error
+from heldout.fitted.limits import compute_row_limits
 from heldout.fitted.missing_codes import find_coded_cells
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.labels import find_boolean_synonym, to_label
@@ -27,7 +28,7 @@ _MAX_FAILURE_COUNT = 1000
 # An `id` column with the name of another column of `predict_table` or `scores` is renamed "id".
 _RESERVED_NAMES = (
     *("row", "outcome", "observed", "predicted", "support", "note", "z", "centile", "label"),
-    *("median", "mean", "residual", "time", "status", "horizon"),
+    *("median", "mean", "residual", "time", "status", "horizon", "lower", "upper"),
 )
 
 
@@ -43,7 +44,11 @@ def parse_quantiles(quantiles: float | Iterable[float]) -> dict[str, float]:
 
 
 def build_prediction_table(
-    fitted: OutcomeModel, frame: pd.DataFrame, quantiles: dict[str, float], uncertainty: Uncertainty
+    fitted: OutcomeModel,
+    frame: pd.DataFrame,
+    quantiles: dict[str, float],
+    uncertainty: Uncertainty,
+    interval: float | None,
 ) -> pd.DataFrame:
     """Return one outcome's rows of `Fit.predict_table`."""
     outcome, reader = get_outcome_type(fitted.schema.outcome), _CellReader(frame)
@@ -72,6 +77,10 @@ def build_prediction_table(
         reader.add_note([row], outcome.name, message)
         is_valid[row] = False
     table = pd.DataFrame(outcome.tabulate_prediction(prediction, quantiles))
+    if interval is not None:
+        limits, reason = compute_row_limits(fitted, x.take(is_valid), interval)
+        reader.add_note(np.flatnonzero(is_valid)[np.isnan(limits).any(axis=(0, 2))], "", reason)
+        table = table.assign(**_name_limits(limits, outcome.horizons))
     if outcome.has_centiles and has_column(frame, outcome.name):
         y = reader.encode_column(Column(outcome.name), is_required=False)[is_valid]
         is_impossible, indices = find_impossible_counts(prediction, y), np.flatnonzero(is_valid)
@@ -91,6 +100,16 @@ def build_prediction_table(
         "note": reader.list_notes(),
     }
     return pd.concat([pd.DataFrame(leading), table], axis="columns")
+
+
+def _name_limits(limits: Array, horizons: Sequence[float]) -> dict[str, Array]:
+    """`lower` and `upper` go with `predicted`, and the others with `risk_<horizon>`."""
+    suffixes = {"": 0} | {f"_{h}": j for j, h in enumerate(horizons) if len(horizons) > 1}
+    return {
+        side + suffix: values[:, j]
+        for suffix, j in suffixes.items()
+        for side, values in zip(("lower", "upper"), limits, strict=True)
+    }
 
 
 def read_identifiers(frame: pd.DataFrame, name: str | None, rows: Index | slice) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Blocks, figures and their renderers. It knows no analysis; these names are for writing one."""
 
 from heldout.reporting.blocks import Bullets, Details, FigureBlock, Grid, Heading, format_estimate
-from heldout.reporting.grids import build_grid
+from heldout.reporting.grids import build_footnotes, build_grid
 lazy from heldout.reporting.canvas import (
     add_legend,
     add_note,
@@ -22,6 +22,7 @@ __all__ = [
     "Heading",
     "add_legend",
     "add_note",
+    "build_footnotes",
     "build_grid",
     "create_facets",
     "create_panels",

@@ -79,7 +79,15 @@ def transpose_grid(grid: Grid) -> Grid:
 
 
 def build_footnotes(table: pd.DataFrame, *key_columns: str) -> Iterator[Bullets]:
-    """Yield each distinct note once, prefixed by the `key_columns` values of its rows."""
+    """List each distinct `note` of a table once.
+
+    Args:
+        table: The rows.
+        *key_columns: The columns whose values say which rows a note concerns.
+
+    Returns:
+        One block, or none if there are no notes.
+    """
     if "note" not in table or table.empty:
         return
     note_rows = table.assign(note=table["note"].str.split("; ")).explode("note")

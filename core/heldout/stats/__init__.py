@@ -2,6 +2,7 @@
 
 from heldout.stats.aalen_johansen import estimate_incidence
 from heldout.stats.censoring import FollowUp
+from heldout.stats.delta_method import compute_margins
 from heldout.stats.intervals import compute_bootstrap_interval, compute_t_interval
 from heldout.stats.linalg import (
     compute_row_products,
@@ -26,6 +27,7 @@ __all__ = [
     "build_curvature_penalty",
     "build_natural_spline",
     "compute_bootstrap_interval",
+    "compute_margins",
     "compute_normal_nodes",
     "compute_row_products",
     "compute_softmax_information",

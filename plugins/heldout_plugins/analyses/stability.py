@@ -45,7 +45,9 @@ class Stability(heldout.Analysis):
         if context.get_learner(learner).is_fixed:
             return None
         tracked = context.compute_once(_track_rows, learner)
-        x = targets.get_training_sample(context).x.take(tracked.indices)
+        sample = targets.get_training_sample(context)
+        # The refits' predictions of all the rows are shared with other analyses.
+        x = None if len(tracked.indices) == len(sample) else sample.x.take(tracked.indices)
         return heldout.RefitPlan(partial(_predict_rows, x), tracked.predicted.size)
 
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
@@ -109,8 +111,8 @@ def _track_rows(context: heldout.AnalysisContext, learner: str) -> _TrackedRows:
     return _TrackedRows(indices, weights, predicted[indices])
 
 
-def _predict_rows(x: heldout.Features, refit: heldout.Refit) -> Array:
-    return targets.predict_targets(refit.model, x)
+def _predict_rows(x: heldout.Features | None, refit: heldout.Refit) -> Array:
+    return targets.compute_targets(refit.predict(x), refit.sample.outcome.horizons)
 
 
 def _tabulate_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[pd.DataFrame]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from heldout import Array, Index
 
-_MIN_EVENT_COUNT = 5
+MIN_EVENT_COUNT = 5
 # Limits of the rounding error, as proportions of one event's increment.
 _ROUNDING, _SPARSE_ROUNDING = 0.01, 0.25
 
@@ -73,11 +73,11 @@ def _split_intervals(
         blocks, start, count, remaining = [], 0, 0.0, total
         for stop, added in enumerate(event_counts[indices].tolist(), start=1):
             count, remaining = count + added, remaining - added
-            if min(count, remaining) >= _MIN_EVENT_COUNT or stop == len(indices):
+            if min(count, remaining) >= MIN_EVENT_COUNT or stop == len(indices):
                 blocks.append(indices[start:stop])
                 start, count = stop, 0.0
         if blocks:
-            yield _Interval(low, high, blocks, total < _MIN_EVENT_COUNT)
+            yield _Interval(low, high, blocks, total < MIN_EVENT_COUNT)
 
 
 def _round_down(value: float, max_error: float) -> float:

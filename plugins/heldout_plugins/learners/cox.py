@@ -5,10 +5,12 @@ from typing import NamedTuple, Self
 
 import attrs
 import numpy as np
+import scipy
 
 import heldout
 from heldout import Array, Features, Sample
 from heldout.stats import NewtonStep, run_newton
+from heldout_plugins.learners import baseline_covariance
 from heldout_plugins.learners.adjustment.learner import AdjustableRegression
 from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
 from heldout_plugins.learners.hazards import (
@@ -16,7 +18,7 @@ from heldout_plugins.learners.hazards import (
     describe_absent_events,
     list_causes,
 )
-from heldout_plugins.learners.linear_models import describe_absent_errors
+from heldout_plugins.learners.linear_models import apply_chain_rule, describe_absent_errors
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import Baseline, Likelihood, RiskSets
@@ -46,6 +48,8 @@ class CoxModel(RegressionModel):
         messages: The notes of the fit.
         design_df: The degrees of freedom of design-based covariances.
         penalties: Each cause's penalty, in a penalised fit.
+        baseline_rows: As `baseline_covariance` describes them, shape (causes, horizons, k + 1).
+            None if they were not recorded.
     """
 
     centre: Array
@@ -56,6 +60,7 @@ class CoxModel(RegressionModel):
     messages: Sequence[str]
     design_df: int | None = None
     penalties: tuple[float, ...] = ()
+    baseline_rows: Array | None = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def from_coefficients(
@@ -109,6 +114,7 @@ class CoxModel(RegressionModel):
             penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
             imputation_count=len(models),
             imputation_covariance=np.array(added) if matrices else None,
+            baseline_rows=_pool_baseline_rows(models, transforms),
         )
 
     def predict(self, x: Features) -> heldout.Incidence:
@@ -129,9 +135,47 @@ class CoxModel(RegressionModel):
             df=self.design_df,
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="hazard_ratio",
+            link="cloglog",
+            invert_link=lambda linear_predictors: baseline_covariance.compute_risks(
+                self.baseline, self.horizons, linear_predictors - means
+            ),
+            linearization=self._linearize(),
             labels=("event", "competing") if len(slopes) == 2 else (),
             aliased=[*terms.aliased, *self._list_absorbed_terms()],
         )
+
+    def _linearize(self) -> heldout.Linearization | None:
+        """Each cause has k + 1 parameters, which are independent of the other cause's."""
+        if self.covariances is None:
+            return None
+        shape = (len(self.coefficients), len(self.horizons), len(self.centre) + 1)
+        rows, reason = self.baseline_rows, baseline_covariance.SPARSE_REASON
+        if np.isnan(self.covariances).any():
+            reason = "; ".join(self.messages)
+        elif rows is None:
+            reason = "the saved fit lacks the variance of its baseline hazard, so fit it again"
+
+        def join_causes(covariances: Array, rows: Array) -> Array:
+            joint = baseline_covariance.join_covariances(covariances, rows).swapaxes(0, 1)
+            return np.array([scipy.linalg.block_diag(*blocks) for blocks in joint])
+
+        added = self.imputation_covariance
+        return heldout.Linearization(
+            self._differentiate,
+            join_causes(self.covariances, np.full(shape, np.nan) if rows is None else rows),
+            "cloglog",
+            self.design_df,
+            None if added is None else join_causes(added, np.zeros(shape)),
+            self.imputation_count,
+            reason,
+        )
+
+    def _differentiate(self, x: Features) -> Array:
+        columns = self.terms.rotate(self.terms.build_design(x)) - self.centre
+        risks, slopes = baseline_covariance.differentiate_risks(
+            self.baseline, self.horizons, columns @ self.coefficients.T
+        )
+        return apply_chain_rule(risks, slopes, np.column_stack([columns, np.ones(len(x))]))
 
     def _list_absorbed_terms(self) -> list[str]:
         """List the terms that add up to a constant, such as those of `0 + C(site)`."""
@@ -143,6 +187,29 @@ class CoxModel(RegressionModel):
 
     def notes(self) -> Sequence[str]:
         return [*self.messages, *self.terms.get_notes()]
+
+
+def _pool_baseline_rows(models: Sequence[CoxModel], transforms: Array) -> Array | None:
+    """Apply Rubin's rules to the coefficients together with each log baseline hazard."""
+    estimates, covariances, extended = [], [], []
+    for model, transform in zip(models, transforms, strict=True):
+        if model.covariances is None or (rows := model.baseline_rows) is None:
+            return None
+        estimates.append(np.empty_like(rows))
+        estimates[-1][..., :-1] = model.coefficients[:, None]
+        estimates[-1][..., -1] = baseline_covariance.compute_log_hazards(
+            model.baseline, model.horizons
+        )
+        covariances.append(baseline_covariance.join_covariances(model.covariances, rows))
+        extended.append(scipy.linalg.block_diag(transform, 1))
+        extended[-1][-1, :-1] = models[0].centre @ transform - model.centre
+    pooled = np.empty((*estimates[0].shape[:2], len(extended[0])))
+    for index in np.ndindex(pooled.shape[:2]):
+        parts = [e[index] for e in estimates], [c[index] for c in covariances]
+        total = pool_coefficients(*parts, np.array(extended))[1]
+        assert total is not None
+        pooled[index] = total[-1]
+    return pooled
 
 
 def _describe_risks(
@@ -211,6 +278,9 @@ class Cox(AdjustableRegression):
             sample.outcome.horizons,
             [note for fit in fits for note in fit.notes],
             get_design_df(sample),
+            baseline_rows=np.array(
+                [np.hstack([f.rows[:, :-1] @ basis.T, f.rows[:, -1:]]) for f in fits]
+            ),
         )
 
 
@@ -219,6 +289,7 @@ class _CauseFit(NamedTuple):
     covariance: Array
     baseline: Baseline
     notes: list[str]
+    rows: Array  # of the baseline's covariance
 
 
 def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
@@ -229,11 +300,16 @@ def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
     # At a finite maximum the next Newton step is zero; under a monotone likelihood it is not.
     step, inverse, rank = _compute_newton_step(risk_sets, columns, likelihood)
     if rank == len(coefficients) and np.abs(columns @ step).max() <= 1e-3:
+        influences = None
         if not sample.independent:
             scores = np.empty_like(columns)
             scores[risk_sets.order] = risk_sets.compute_score_residuals(columns, likelihood)
+            influences = scores[risk_sets.order] @ inverse
             inverse = sample.sandwich(inverse, scores, np.ones(len(sample)))
-        return _CauseFit(coefficients, inverse, baseline, [])
+        rows = baseline_covariance.estimate_baseline_rows(
+            sample, risk_sets, columns, likelihood, inverse, influences
+        )
+        return _CauseFit(coefficients, inverse, baseline, [], rows)
     events = "event of interest" if cause == 1 else "competing events"
     if not len(risk_sets.times):
         notes = describe_absent_events(sample)
@@ -246,7 +322,8 @@ def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
         notes = [f"some terms are constant among the rows at risk of the {events}"]
     else:
         notes = [f"the fit for the {events} did not converge"]
-    return _CauseFit(coefficients, np.full_like(inverse, np.nan), baseline, notes)
+    rows = np.full((len(sample.outcome.horizons), len(coefficients) + 1), np.nan)
+    return _CauseFit(coefficients, np.full_like(inverse, np.nan), baseline, notes, rows)
 
 
 type _Iterate = tuple[Array, Likelihood]  # the coefficients, and the likelihood there

@@ -1,7 +1,8 @@
 """Fitted logistic, multinomial and normal regression models."""
 
+import abc
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import attrs
 import numpy as np
@@ -25,6 +26,15 @@ def describe_absent_errors(messages: Sequence[str], penalties: Sequence[float]) 
     return f"shrunken estimates (penalty={values}) have no valid standard errors"
 
 
+def apply_chain_rule(means: Array, slopes: Array, columns: Array) -> Array:
+    """Return the values of `Linearization.differentiate`, for coefficients of `columns`.
+
+    `slopes` are the derivatives of `means` in each linear predictor: (rows, targets, predictors).
+    """
+    gradients = (slopes[..., None] * columns[:, None, None]).reshape(*means.shape, -1)
+    return np.concatenate([means[..., None], gradients], axis=2)
+
+
 _BLOCK_ROWS = 2**14  # a block's design stays in the CPU cache
 
 
@@ -39,6 +49,7 @@ class LinearModel(RegressionModel):
         total_uncertainty: Whether predictions are averaged over the coefficients' distribution.
     """
 
+    link: ClassVar[Literal["identity", "log", "logit"]]
     coefficients: Array
     covariance: Array | None
     messages: Sequence[str] = attrs.field(default=(), kw_only=True)
@@ -69,6 +80,35 @@ class LinearModel(RegressionModel):
     def notes(self) -> Sequence[str]:
         return [*self.messages, *self.terms.get_notes()]
 
+    @abc.abstractmethod
+    def _invert_link(self, linear_predictors: Array) -> Array:
+        """Return the predictions, shape (rows, targets)."""
+
+    @abc.abstractmethod
+    def _compute_slopes(self, means: Array) -> Array:
+        """Return the derivatives of those in each linear predictor, on a further axis."""
+
+    def _get_df(self) -> float | None:
+        return self.design_df
+
+    def _differentiate(self, x: Features) -> Array:
+        columns = self.terms.rotate(self.terms.build_design(x))
+        means = self._invert_link(columns @ np.atleast_2d(self.coefficients).T)
+        return apply_chain_rule(means, self._compute_slopes(means), columns)
+
+    def _linearize(self) -> heldout.Linearization | None:
+        if self.covariance is None:
+            return None
+        added = self.imputation_covariance
+        return heldout.Linearization(
+            self._differentiate,
+            self.covariance[None],
+            self.link,
+            self._get_df(),
+            None if added is None else added[None],
+            self.imputation_count,
+        )
+
     def _predict_moments(self, x: Features) -> Array:
         """Return the linear predictor and its variance, which is 0 unless uncertainty is total."""
         coefficients, covariance = self.terms.unrotate(self.coefficients), None
@@ -94,9 +134,12 @@ class LinearModel(RegressionModel):
             self.covariance,
             np.ones(len(self.terms.names), dtype=bool),
             steps=steps,
-            df=self.design_df,
+            df=self._get_df(),
             reason=describe_absent_errors(self.messages, self.penalties),
             ratio="odds_ratio",
+            link=self.link,
+            invert_link=self._invert_link,
+            linearization=self._linearize(),
             labels=labels,
             aliased=self.terms.aliased,
         )
@@ -106,6 +149,8 @@ class LinearModel(RegressionModel):
 class LogisticModel(LinearModel):
     """A model of the log odds of the event."""
 
+    link = "logit"
+
     def predict(self, x: Features) -> Array:
         log_odds, variance = self._predict_moments(x)
         if not self.total_uncertainty:
@@ -114,6 +159,12 @@ class LogisticModel(LinearModel):
 
     def build_equation(self) -> heldout.Equation:
         return self._assemble_equation(["risk = 1 / (1 + exp(-lp))"])
+
+    def _invert_link(self, linear_predictors: Array) -> Array:
+        return np.asarray(scipy.special.expit(linear_predictors))
+
+    def _compute_slopes(self, means: Array) -> Array:
+        return (means * (1 - means))[..., None]
 
 
 def _average_risks(log_odds: Array, variance: Array) -> Array:
@@ -138,6 +189,7 @@ def _average_risks(log_odds: Array, variance: Array) -> Array:
 class MultinomialModel(LinearModel):
     """`coefficients` has a row for each present class but the first; `covariance` is row-major."""
 
+    link = "logit"
     is_present: Mask
     labels: tuple[str, ...]
 
@@ -162,6 +214,16 @@ class MultinomialModel(LinearModel):
         ]
         return self._assemble_equation(steps, labels)
 
+    def _invert_link(self, linear_predictors: Array) -> Array:
+        p = np.zeros((len(linear_predictors), len(self.is_present)))
+        p[:, self.is_present] = scipy.special.softmax(np.insert(linear_predictors, 0, 0, 1), axis=1)
+        return p
+
+    def _compute_slopes(self, means: Array) -> Array:
+        classes = np.flatnonzero(self.is_present)[1:]
+        indicators = np.eye(means.shape[1])[:, classes]
+        return np.asarray(means[..., None] * (indicators - means[:, None, classes]))
+
     def _draw_coefficients(self) -> Array:
         """Return the estimate alone, or fixed antithetic draws with exactly its covariance."""
         if not self.total_uncertainty or self.covariance is None:
@@ -180,6 +242,7 @@ class MultinomialModel(LinearModel):
 class NormalModel(LinearModel):
     """A model of the mean, with a residual `sd` on `df` degrees of freedom."""
 
+    link = "identity"
     sd: float
     df: float
 
@@ -202,5 +265,13 @@ class NormalModel(LinearModel):
             f"sd = {self.sd:.8g}",
             "quantile(z) = mean + sd * z  # z is a z-score",
         ]
-        df = self.df if self.design_df is None else self.design_df
-        return attrs.evolve(self._assemble_equation(steps), ratio=None, df=df)
+        return attrs.evolve(self._assemble_equation(steps), ratio=None)
+
+    def _get_df(self) -> float:
+        return self.df if self.design_df is None else self.design_df
+
+    def _invert_link(self, linear_predictors: Array) -> Array:
+        return linear_predictors
+
+    def _compute_slopes(self, means: Array) -> Array:
+        return np.ones((*means.shape, 1))

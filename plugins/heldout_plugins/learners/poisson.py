@@ -33,6 +33,7 @@ class PoissonModel(LinearModel):
             predicted median falls to 0 as the uncertainty grows, however large the mean is.
     """
 
+    link = "log"
     max_log_mean: float = _MAX_LOG_MEAN
     min_size: float = 0.0
 
@@ -59,6 +60,12 @@ class PoissonModel(LinearModel):
 
     def build_equation(self) -> heldout.Equation:
         return attrs.evolve(self._assemble_equation(["mean = exp(lp)"]), ratio=None)
+
+    def _invert_link(self, linear_predictors: Array) -> Array:
+        return np.exp(linear_predictors.clip(-_MAX_LOG_MEAN, _MAX_LOG_MEAN))
+
+    def _compute_slopes(self, means: Array) -> Array:
+        return means[..., None]
 
 
 @attrs.frozen

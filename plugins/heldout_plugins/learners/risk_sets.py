@@ -42,6 +42,7 @@ class RiskSets:
     fraction 0, 1/d, ... of those events. A row with a count of c is c events.
 
     Attributes:
+        cause: The status of the events.
         order: The sample's row indices, sorted.
         times: The distinct event times, in decreasing order.
         observed: Each row's weighted event count.
@@ -52,6 +53,7 @@ class RiskSets:
 
     def __init__(self, sample: Sample, cause: int) -> None:
         assert sample.time is not None
+        self.cause = cause
         self.order = np.lexsort((sample.y == cause, -sample.time))
         time, is_event = sample.time[self.order], sample.y[self.order] == cause
         self._weights = sample.case_weights[self.order]
@@ -107,6 +109,26 @@ class RiskSets:
             tie_means = self._sum_by_time(means) / tie_counts
             scores[rows, j] -= self.observed[rows] * tie_means[self._event_groups]
         return np.asarray(scores)
+
+    def count_events(self, horizon: float) -> int:
+        """Return the number of distinct rows with the event by `horizon`."""
+        return int(np.count_nonzero((self.times <= horizon)[self._event_groups]))
+
+    def linearize_log_hazard(
+        self, columns: Array, likelihood: Likelihood, horizon: float
+    ) -> tuple[float, Array, Array]:
+        """Describe the log of the cumulative baseline hazard by `horizon`.
+
+        Returns its variance at fixed coefficients, its gradient in those of `columns`, and each
+        row's influence on it at fixed coefficients.
+        """
+        inverses = (self.times <= horizon)[self._groups] / likelihood.denominators
+        total, rows = self._term_weights @ inverses, self._event_rows
+        terms = self._term_weights * inverses**2
+        expected = likelihood.risks * self._sum_while_at_risk(terms)
+        tie_means, residuals = self._sum_by_time(inverses) / np.bincount(self._groups), -expected
+        residuals[rows] += self.observed[rows] * tie_means[self._event_groups]
+        return float(terms.sum() / total**2), -expected @ columns / total, residuals / total
 
     def _compute_means(self, columns: Array, likelihood: Likelihood) -> Array:
         """Return the risk-weighted mean of `columns` in each term's risk set."""

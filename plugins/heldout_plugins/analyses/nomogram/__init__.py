@@ -1,0 +1,1 @@
+"""The nomogram of an additive regression."""

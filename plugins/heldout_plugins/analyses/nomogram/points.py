@@ -1,0 +1,125 @@
+"""The points of each predictor's values, and the prediction for each total."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+import heldout
+from heldout import Array, Sample
+from heldout_plugins.analyses import predictor_values, targets
+
+_MAX_POINTS = 100
+_MAX_DISCRETE_VALUES = 8
+_STEP_COUNT = 10
+_COMPETING_STEP_COUNT = 40
+# A column whose maximum is this many times its minimum also gets ticks on a logarithmic scale.
+_MIN_SKEWED_RATIO = 20
+
+
+def describe_obstacle(
+    model: heldout.Trained, sample: Sample, columns: Sequence[heldout.Column]
+) -> str:
+    """Return why the model's prediction is not a function of a sum of points, or "" if it is."""
+    equation = model.build_equation()
+    if equation is None or equation.build_design is None or equation.invert_link is None:
+        return "it is not a regression with one equation"
+    is_used = equation.estimates.any(axis=0)
+    pairs = zip(equation.terms, equation.term_predictors or (), strict=False)
+    for term, predictors in itertools.compress(pairs, is_used):
+        if len(predictors) > 1:
+            return f"it is not additive, since the term {term!r} depends on several predictors"
+    aliased = predictor_values.list_aliased_predictors(equation)
+    if names := [column.name for column in columns if column.name in aliased]:
+        return f"the effects of {names} are not identifiable"
+    if model.imputer is not None and not _preserves_complete_rows(model, sample):
+        return "its imputer transforms observed values, so its terms are not the predictors"
+    return ""
+
+
+def _preserves_complete_rows(model: heldout.Trained, sample: Sample) -> bool:
+    assert model.imputer is not None
+    before, after = sample.x.values, model.imputer.transform(sample.x)
+    if not set(sample.x.names) <= set(after.names):
+        return False
+    return bool(((after.select(sample.x.names).values == before) | np.isnan(before)).all())
+
+
+def tabulate_points(
+    model: heldout.Trained,
+    outcome: heldout.OutcomeType,
+    sample: Sample,
+    columns: Sequence[heldout.Column],
+) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """Return the tables of points and of totals, or None if the prediction is constant."""
+    equation, typical = model.build_equation(), predictor_values.find_typical_row(sample)
+    assert equation is not None
+    assert equation.invert_link is not None
+    ticks, effects = {}, {}
+    for column in columns:
+        values = _select_ticks(sample, column)
+        with_typical = np.append(values, typical.select([column.name]).values[0])
+        design = predictor_values.build_design(model, equation, typical, column.name, with_typical)
+        centre = design[-1] @ equation.estimates.T
+        if (differences := (design[:-1] - design[-1]) @ equation.estimates.T).any():
+            ticks[column], effects[column] = values, differences
+    if not effects:
+        return None
+    # Each linear predictor has its own scale, on which the widest predictor spans 100 points.
+    widest = np.max([np.ptp(effect, axis=0) for effect in effects.values()], axis=0)
+    unit = np.where(widest > 0, widest, 1) / _MAX_POINTS
+    origin = centre + sum(effect.min(axis=0) for effect in effects.values())
+    points = {column: (effect - effect.min(axis=0)) / unit for column, effect in effects.items()}
+    parts = [
+        pd.DataFrame(
+            ({"cause": equation.labels[index]} if equation.labels else {})
+            | predictor_values.describe_values(column, ticks[column])
+            | {"points": points[column][:, index], "note": ""}
+        )
+        for index in range(len(unit))
+        for column in points
+    ]
+    totals = _list_totals(np.sum([values.max(axis=0) for values in points.values()], axis=0))
+    estimates = equation.invert_link(origin + totals * unit)
+    table = pd.DataFrame(totals, columns=["points", "competing_points"][: len(unit)])
+    by_target = [
+        targets.label_table(table.assign(estimate=estimates[:, j]), keys)
+        for j, keys in enumerate(targets.list_targets(outcome))
+    ]
+    return pd.concat(parts, ignore_index=True), pd.concat(by_target, ignore_index=True)
+
+
+def _list_totals(maxima: Array) -> Array:
+    """Return every whole total, or a grid over the totals of two causes; shape (rows, causes)."""
+    limits = np.ceil(maxima.round(6)).clip(1)
+    steps = np.ceil(limits / _COMPETING_STEP_COUNT) if len(limits) > 1 else [1.0]
+    axes = [np.arange(0, limit + step, step) for limit, step in zip(limits, steps, strict=True)]
+    return np.array(list(itertools.product(*axes)))
+
+
+def _select_ticks(sample: Sample, column: heldout.Column) -> Array:
+    """Return every level, or round numbers that span the observed values."""
+    distinct = predictor_values.count_values(sample, column.name)[0]
+    if column.levels is not None or len(distinct) <= _MAX_DISCRETE_VALUES:
+        return distinct
+    low, high = distinct[[0, -1]]
+    step = select_round_step((high - low) / _STEP_COUNT)
+    if (distinct % 1 == 0).all():
+        step = max(step, 1)
+    ticks = [step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)]
+    # The ends are rounded inward, since a term may be undefined beyond the observed values.
+    fine = 10 ** np.floor(np.log10(step / 2))
+    if low > 0 and high > _MIN_SKEWED_RATIO * low:
+        powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(step))
+        ticks.append(np.outer(powers, [1, 2, 5]).ravel())
+        ticks.append(np.ceil(low / powers[:1] - 1e-9) * powers[:1])
+    ticks.append(fine * np.array([np.ceil(low / fine - 1e-9), np.floor(high / fine + 1e-9)]))
+    values = np.unique([float(f"{value:.12g}") for value in np.concatenate(ticks)])
+    return values[(values >= low) & (values <= high)]
+
+
+def select_round_step(min_step: float) -> float:
+    """Return the least of 1, 2 or 5 times a power of ten that is at least `min_step`."""
+    steps = 10 ** np.floor(np.log10(min_step)) * np.array([1, 2, 5, 10])
+    return float(steps[steps >= min_step * (1 - 1e-9)][0])

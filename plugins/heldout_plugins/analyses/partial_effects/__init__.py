@@ -1,0 +1,1 @@
+"""Partial effects: the mean prediction as one predictor is varied."""

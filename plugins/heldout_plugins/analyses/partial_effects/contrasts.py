@@ -1,0 +1,81 @@
+"""A regression's ratios or differences between two values of each predictor, as rms::summary."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+import heldout
+from heldout import Array, Sample
+from heldout.stats import compute_margins
+from heldout_plugins.analyses import predictor_values
+
+COLUMNS = "learner predictor low high measure estimate lower upper note"
+ALIASED_NOTE = "not identifiable: its terms are constant, or collinear with others"
+_MEASURES = {"identity": "difference", "log": "rate_ratio"}
+_MAX_DISCRETE_VALUES = 3
+
+
+def tabulate_contrasts(
+    model: heldout.Trained, sample: Sample, columns: Sequence[heldout.Column]
+) -> Iterator[pd.DataFrame]:
+    """Yield the rows of each predictor and linear predictor. Other models yield none."""
+    equation = model.build_equation()
+    if equation is None or equation.build_design is None:
+        return
+    if (measure := equation.ratio or _MEASURES.get(equation.link or "")) is None:
+        return
+    typical, is_aliased = (
+        predictor_values.find_typical_row(sample),
+        np.isin(equation.terms, equation.aliased),
+    )
+    for column in columns:
+        values = _select_values(sample, column)
+        try:
+            design = predictor_values.build_design(model, equation, typical, column.name, values)
+        except heldout.DataError:  # the curve's note has the cause
+            continue
+        differences = design[1:] - design[0]
+        is_arbitrary = differences[:, is_aliased].any(axis=1)
+        estimates = np.where(is_arbitrary[:, None], np.nan, differences @ equation.estimates.T)
+        margins = _compute_margins(equation, differences)
+        with np.errstate(over="ignore"):
+            limits = np.array([estimates, estimates - margins, estimates + margins])
+            limits = limits if measure == "difference" else np.exp(limits)
+        low, *high = predictor_values.format_values(column, values)
+        reason = equation.reason or "the sampling design has no degrees of freedom"
+        for index, (estimate, lower, upper) in enumerate(limits.transpose(2, 0, 1)):
+            keys = (
+                {"cause" if measure == "hazard_ratio" else "class": equation.labels[index]}
+                if equation.labels
+                else {}
+            )
+            yield pd.DataFrame(
+                keys
+                | {"predictor": column.name, "low": low, "high": high, "measure": measure}
+                | {"estimate": estimate, "lower": lower, "upper": upper}
+                | {"note": np.select([is_arbitrary, np.isnan(lower)], [ALIASED_NOTE, reason], "")}
+            )
+
+
+def _select_values(sample: Sample, column: heldout.Column) -> Array:
+    """Return the levels, or the quartiles. A number with few values gives its extremes."""
+    distinct = predictor_values.count_values(sample, column.name)[0]
+    if column.levels is not None:
+        return distinct
+    quartiles = predictor_values.compute_quantiles(sample, column.name, np.array([0.25, 0.75]))
+    is_discrete = len(distinct) <= _MAX_DISCRETE_VALUES or quartiles[0] == quartiles[1]
+    return distinct[[0, -1]] if is_discrete else quartiles
+
+
+def _compute_margins(equation: heldout.Equation, differences: Array) -> Array:
+    """Return the half-widths, shape (contrasts, linear predictors)."""
+    if equation.covariance is None:
+        return np.full((len(differences), len(equation.estimates)), np.nan)
+    return compute_margins(
+        differences[:, None].repeat(len(equation.estimates), axis=1),
+        equation.covariance,
+        df=equation.df,
+        imputation_covariance=equation.imputation_covariance,
+        imputation_count=equation.imputation_count,
+    )
