@@ -12,9 +12,10 @@ def compute_quantiles(sample: Sample, name: str, probabilities: Array) -> Array:
     values = sample.x.values[:, sample.x.names.index(name)]
     is_observed = ~np.isnan(values)
     weights = sample.case_weights[is_observed]
-    return compute_weighted_quantiles(values[is_observed], weights / weights.mean(), probabilities)[
-        0
-    ]
+    quantiles = compute_weighted_quantiles(
+        values[is_observed], weights / weights.mean(), probabilities
+    )
+    return quantiles.ravel()
 
 
 def count_values(sample: Sample, name: str) -> tuple[Array, Array]:
@@ -65,10 +66,12 @@ def format_values(column: heldout.Column, values: Array) -> list[str]:
     return [str(column.get_label(value)) if exact else f"{value:.6g}" for value, exact in pairs]
 
 
-def describe_values(column: heldout.Column, values: Array) -> dict[str, object]:
-    """Return the columns `predictor`, `value` (as text) and `number` (NaN for a level)."""
-    numbers = values if column.levels is None else np.nan
-    return {"predictor": column.name, "value": format_values(column, values), "number": numbers}
+def describe_values(column: heldout.Column, values: Array) -> list[dict[str, object]]:
+    """Return rows with `predictor`, `value` (as text) and `number` (NaN for a level)."""
+    return [
+        {"predictor": column.name, "value": text, "number": np.nan if column.levels else number}
+        for text, number in zip(format_values(column, values), values, strict=True)
+    ]
 
 
 def list_aliased_predictors(equation: heldout.Equation) -> set[str]:

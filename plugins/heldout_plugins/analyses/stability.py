@@ -134,6 +134,7 @@ def _tabulate_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[p
         table = pd.DataFrame(columns).assign(lower=lower[:, j], upper=upper[:, j], mape=mape[:, j])
         if sample.weights is not None:
             table["weight"] = weights
+        changes: list[tuple[dict[str, float], heldout.Mask | None]]
         if not outcome.has_classes:
             changes = [({}, None)]
         elif targets.has_several_classes(outcome):
@@ -189,7 +190,9 @@ def _plot_predictions(view: heldout.ResultView) -> Figure:
     for axes, (learner, _), part in panels:
         rows = part.drop_duplicates("row")
         axes.vlines(
-            *(rows[name] for name in ("predicted", "lower", "upper")),
+            rows["predicted"],
+            rows["lower"],
+            rows["upper"],
             color=reporting.get_colour(learner, view.learners),
             linewidth=0.6,
             alpha=float(np.clip(8 / len(rows) ** 0.6, 0.05, 0.6)),
@@ -210,9 +213,9 @@ def _plot_reclassification(view: heldout.ResultView) -> Figure:
     parts = reporting.split_by_facet_and_learner(view.tables["stability"])
     figure, panels = reporting.create_facets(parts)
     for axes, (learner, _), rows in panels:
-        style = {"color": reporting.get_colour(learner, view.learners), "linewidth": 0}
+        colour = reporting.get_colour(learner, view.learners)
         shown = rows[rows["reclassified"] > 0] if rows["threshold"].nunique() > 1 else rows
-        axes.scatter(shown["predicted"], shown["reclassified"], 7, rasterized=True, **style)
+        axes.scatter(shown["predicted"], shown["reclassified"], 7, colour, lw=0, rasterized=True)
         for threshold in rows["threshold"].unique():
             reporting.draw_reference_line(axes, x=threshold)
     reporting.set_axis_labels(figure, "Risk from the final model", "Proportion reclassified")

@@ -201,7 +201,7 @@ def _pool_baseline_rows(models: Sequence[CoxModel], transforms: Array) -> Array 
             model.baseline, model.horizons
         )
         covariances.append(baseline_covariance.join_covariances(model.covariances, rows))
-        extended.append(scipy.linalg.block_diag(transform, 1))
+        extended.append(scipy.linalg.block_diag(transform, np.ones((1, 1))))
         extended[-1][-1, :-1] = models[0].centre @ transform - model.centre
     pooled = np.empty((*estimates[0].shape[:2], len(extended[0])))
     for index in np.ndindex(pooled.shape[:2]):

@@ -27,7 +27,7 @@ class Nomogram(heldout.Analysis):
 
     name = "nomogram"
     title = "Nomogram"
-    outcomes = ("binary", "continuous", "survival")
+    outcomes = ("binary", "continuous", "survival")  # type: ignore[assignment]
     columns: ClassVar = {
         "nomogram": "learner predictor value number points note",
         "nomogram_totals": "learner points estimate",
@@ -60,7 +60,7 @@ class Nomogram(heldout.Analysis):
     def present(cls, view: heldout.ResultView) -> heldout.Section | None:
         if (table := view.tables["nomogram"]).empty:
             return None
-        absent, figures = table[table["points"].isna()], {}
+        absent, figures = table[table["points"].isna()], dict[str, heldout.Plot]()
         blocks: list[Any] = [reporting.Heading(cls.title)]
         for learner, totals in view.tables["nomogram_totals"].groupby("learner", sort=False):
             points = table[table["learner"] == learner]

@@ -59,7 +59,7 @@ def _list_scales(points: pd.DataFrame) -> list[_Scale]:
         positions, labels = rows["points"].to_numpy(), rows["value"].tolist()
         signs = np.sign(np.diff(positions))
         is_numeric = "number" in rows and rows["number"].notna().all()
-        turns = np.flatnonzero(signs[1:] * signs[:-1] < 0) + 1 if is_numeric else []
+        turns = np.flatnonzero((signs[1:] * signs[:-1] < 0) & is_numeric) + 1
         for start, stop in zip([0, *turns], [*turns, len(rows) - 1], strict=True):
             title = f"{name}, {labels[start]} to {labels[stop]}" if len(turns) else str(name)
             scales.append(_Scale(title, positions[start : stop + 1], labels[start : stop + 1]))
@@ -91,7 +91,7 @@ def _select_levels(estimates: Array, is_risk: bool) -> Array:
     if low == high:
         return estimates[:1]
     step = select_round_step((high - low) / 10)
-    return step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)
+    return np.asarray(step * np.arange(np.ceil(low / step), np.floor(high / step) + 1))
 
 
 def _draw_scales(axes: Axes, scales: Sequence[_Scale]) -> None:

@@ -71,14 +71,13 @@ def tabulate_points(
     unit = np.where(widest > 0, widest, 1) / _MAX_POINTS
     origin = centre + sum(effect.min(axis=0) for effect in effects.values())
     points = {column: (effect - effect.min(axis=0)) / unit for column, effect in effects.items()}
-    parts = [
-        pd.DataFrame(
-            ({"cause": equation.labels[index]} if equation.labels else {})
-            | predictor_values.describe_values(column, ticks[column])
-            | {"points": points[column][:, index], "note": ""}
+    rows = [
+        ({"cause": equation.labels[j]} if equation.labels else {}) | row | {"points": p, "note": ""}
+        for j in range(len(unit))
+        for column, values in ticks.items()
+        for row, p in zip(
+            predictor_values.describe_values(column, values), points[column][:, j], strict=True
         )
-        for index in range(len(unit))
-        for column in points
     ]
     totals = _list_totals(np.sum([values.max(axis=0) for values in points.values()], axis=0))
     estimates = equation.invert_link(origin + totals * unit)
@@ -87,7 +86,7 @@ def tabulate_points(
         targets.label_table(table.assign(estimate=estimates[:, j]), keys)
         for j, keys in enumerate(targets.list_targets(outcome))
     ]
-    return pd.concat(parts, ignore_index=True), pd.concat(by_target, ignore_index=True)
+    return pd.DataFrame(rows), pd.concat(by_target, ignore_index=True)
 
 
 def _list_totals(maxima: Array) -> Array:
@@ -115,7 +114,7 @@ def _select_ticks(sample: Sample, column: heldout.Column) -> Array:
         ticks.append(np.outer(powers, [1, 2, 5]).ravel())
         ticks.append(np.ceil(low / powers[:1] - 1e-9) * powers[:1])
     ticks.append(fine * np.array([np.ceil(low / fine - 1e-9), np.floor(high / fine + 1e-9)]))
-    values = np.unique([float(f"{value:.12g}") for value in np.concatenate(ticks)])
+    values: Array = np.unique([float(f"{value:.12g}") for value in np.concatenate(ticks)])
     return values[(values >= low) & (values <= high)]
 
 

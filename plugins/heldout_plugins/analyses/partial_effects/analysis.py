@@ -81,18 +81,14 @@ class PartialEffects(heldout.Analysis):
         )
 
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
-        sample, curve_parts, contrast_parts, settings = (
-            targets.get_training_sample(context),
-            [],
-            [],
-            [],
-        )
+        sample, settings = targets.get_training_sample(context), []
+        curve_parts, contrast_parts = list[pd.DataFrame](), list[pd.DataFrame]()
         for learner in context.fits:
             curves = context.compute_once(self._compute_curves, learner)
             columns, keys = self._list_columns(context, learner), {"learner": learner}
             curve_parts += _tabulate_curves(context, learner, curves)
-            parts = contrasts.tabulate_contrasts(context.get_model(learner), sample, columns)
-            contrast_parts += [targets.label_table(part, keys) for part in parts]
+            if rows := list(contrasts.list_contrasts(context.get_model(learner), sample, columns)):
+                contrast_parts.append(pd.DataFrame([keys | row for row in rows]))
             settings.append(
                 keys
                 | {"rows": len(curves.population.x), "predictors": len(columns)}
@@ -156,8 +152,8 @@ def _compute_limits(
     estimates = curves.estimates
     if curves.grids and (linearization := curves.linearization) is not None:
         width = estimates.shape[1] * linearization.covariance.shape[1]
-        values = curves.population.average(linearization.differentiate, curves.grids, width)
-        limits = linearization.compute_limits(values)
+        average = partial(curves.population.average, linearization.differentiate, width=width)
+        limits = linearization.compute_limits(np.concatenate([average([g]) for g in curves.grids]))
         return limits, np.where(np.isnan(limits[0]), linearization.describe_absent_limits(), "")
     if learner not in context.refit_values:
         note = "no interval: the model is not fitted to the rows"
@@ -182,12 +178,14 @@ def _tabulate_curves(
     """Yield the rows of each target. A predictor without a curve has one row, with the reason."""
     columns = {column.name: column for column in curves.population.x.columns}
     rows = [
-        predictor_values.describe_values(columns[name], values) for name, values in curves.grids
+        row
+        for name, values in curves.grids
+        for row in predictor_values.describe_values(columns[name], values)
     ]
-    rows += [{"predictor": [name], "value": "", "number": np.nan} for name in curves.undefined]
+    rows += [{"predictor": name, "value": "", "number": np.nan} for name in curves.undefined]
     if not rows:
         return
-    table = pd.concat(map(pd.DataFrame, rows), ignore_index=True)
+    table = pd.DataFrame(rows)
     (lower, upper), notes = _compute_limits(context, learner, curves)
     for j, keys in enumerate(targets.list_targets(context.outcome)):
         values = {"estimate": curves.estimates[:, j], "lower": lower[:, j], "upper": upper[:, j]}

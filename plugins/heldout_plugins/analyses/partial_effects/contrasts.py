@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
 import heldout
 from heldout import Array, Sample
@@ -16,46 +15,47 @@ _MEASURES = {"identity": "difference", "log": "rate_ratio"}
 _MAX_DISCRETE_VALUES = 3
 
 
-def tabulate_contrasts(
+def list_contrasts(
     model: heldout.Trained, sample: Sample, columns: Sequence[heldout.Column]
-) -> Iterator[pd.DataFrame]:
-    """Yield the rows of each predictor and linear predictor. Other models yield none."""
+) -> Iterator[dict[str, object]]:
+    """Yield the table's rows. A model that is not a regression has none."""
     equation = model.build_equation()
     if equation is None or equation.build_design is None:
         return
     if (measure := equation.ratio or _MEASURES.get(equation.link or "")) is None:
         return
-    typical, is_aliased = (
-        predictor_values.find_typical_row(sample),
-        np.isin(equation.terms, equation.aliased),
-    )
+    typical = predictor_values.find_typical_row(sample)
+    is_aliased = np.isin(equation.terms, equation.aliased)
+    key = "cause" if measure == "hazard_ratio" else "class"
+    labels = [{key: label} for label in equation.labels] or [{}]
+    reason = equation.reason or "the sampling design has no degrees of freedom"
     for column in columns:
         values = _select_values(sample, column)
         try:
             design = predictor_values.build_design(model, equation, typical, column.name, values)
-        except heldout.DataError:  # the curve's note has the cause
+        except heldout.DataError:  # the note of the predictor's curve has the cause
             continue
         differences = design[1:] - design[0]
         is_arbitrary = differences[:, is_aliased].any(axis=1)
         estimates = np.where(is_arbitrary[:, None], np.nan, differences @ equation.estimates.T)
         margins = _compute_margins(equation, differences)
+        limits = np.dstack([estimates, estimates - margins, estimates + margins])
         with np.errstate(over="ignore"):
-            limits = np.array([estimates, estimates - margins, estimates + margins])
             limits = limits if measure == "difference" else np.exp(limits)
         low, *high = predictor_values.format_values(column, values)
-        reason = equation.reason or "the sampling design has no degrees of freedom"
-        for index, (estimate, lower, upper) in enumerate(limits.transpose(2, 0, 1)):
-            keys = (
-                {"cause" if measure == "hazard_ratio" else "class": equation.labels[index]}
-                if equation.labels
-                else {}
-            )
-            yield pd.DataFrame(
-                keys
-                | {"predictor": column.name, "low": low, "high": high, "measure": measure}
-                | {"estimate": estimate, "lower": lower, "upper": upper}
-                | {"note": np.select([is_arbitrary, np.isnan(lower)], [ALIASED_NOTE, reason], "")}
-            )
+        for i, j in np.ndindex(estimates.shape):
+            estimate, lower, upper = limits[i, j]
+            yield {
+                **labels[j],
+                "predictor": column.name,
+                "low": low,
+                "high": high[i],
+                "measure": measure,
+                "estimate": estimate,
+                "lower": lower,
+                "upper": upper,
+                "note": ALIASED_NOTE if is_arbitrary[i] else reason if np.isnan(lower) else "",
+            }
 
 
 def _select_values(sample: Sample, column: heldout.Column) -> Array:

@@ -50,7 +50,7 @@ def _build_contrast_blocks(view: heldout.ResultView) -> Iterator[Any]:
         rows = part.dropna(axis="columns", how="all").head(_MAX_CONTRAST_COUNT)
         keys = rows.filter(["cause", "class", "predictor"]).map(str)
         limits = part[["estimate", "lower", "upper"]].head(len(rows)).to_numpy()
-        cells = {
+        cells: dict[str, Any] = {
             "comparison": rows["high"] + " vs " + rows["low"],
             str(measure): [reporting.format_estimate(*row) for row in limits],
         }
