@@ -1,6 +1,7 @@
 """What an analysis is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
-from heldout.errors import PluginError
+from heldout.errors import PluginError, format_list
 from heldout.fitted.fit import Fit
 from heldout.fitted.limits import linearize_model
 from heldout.imputation.multiple import reduce_imputations
@@ -35,6 +36,7 @@ class AnalysisContext(Memoized):
     """
 
     _run: Run
+    _is_isolated: bool = False  # a third party gets copies, so that it cannot change other results
     fold_values: dict[str, Array] = attrs.field(factory=dict, init=False)
     refit_values: dict[str, Array] = attrs.field(factory=dict, init=False)
 
@@ -56,12 +58,12 @@ class AnalysisContext(Memoized):
     @property
     def sample(self) -> Sample:
         """The scored rows."""
-        return self._run.evaluator.sample
+        return self._isolate(self._run.evaluator.sample)
 
     @property
     def training_sample(self) -> Sample | None:
         """All the analysed rows of a study's `data`. None in `evaluate` and `assess`."""
-        return None if self._run.training is None else self._run.refit_cohort.sample
+        return None if self._run.training is None else self._isolate(self._run.refit_cohort.sample)
 
     @property
     def training_rows(self) -> Index | None:
@@ -83,7 +85,7 @@ class AnalysisContext(Memoized):
     @property
     def row_count(self) -> int:
         """The number of scored rows."""
-        return len(self.sample)
+        return len(self._run.evaluator.sample)
 
     @property
     def event_count(self) -> float:
@@ -120,6 +122,7 @@ class AnalysisContext(Memoized):
         Returns:
             The model, which predicts `training_sample.x` under the study's `uncertainty`.
         """
+        _check_label(learner, self.fits, "learner with a final fit")
         (fitted,) = self.fits[learner].fitted.values()
         return fitted.model.select_uncertainty(self._run.uncertainty)
 
@@ -169,9 +172,17 @@ class AnalysisContext(Memoized):
 
         Returns:
             `Result.predictions` with those columns.
+
+        Raises:
+            PluginError: If that table has a column of the same name.
         """
         run = self._get_finished_run()
         table = run.output.tables["predictions"]
+        if taken := [repr(name) for name in columns if name in table]:
+            raise PluginError(
+                f"The predictions have their own column {format_list(taken)}. Rename yours in the "
+                "data, or read it with get_column()."
+            )
         indices = run.evaluator.rows.searchsorted(table["row"])
         return table.assign(**{name: self.get_column(name).array[indices] for name in columns})
 
@@ -185,12 +196,26 @@ class AnalysisContext(Memoized):
             The first repeat and, for a time to event, the first horizon.
         """
         run = self._get_finished_run()
-        return run.evaluation.scored[run.evaluator.views[0]][learner][0]
+        _check_label(learner, self.learners, "learner")
+        return self._isolate(run.evaluation.scored[run.evaluator.views[0]][learner][0])
+
+    def _isolate[T](self, value: T) -> T:
+        return self.compute_once(_copy_value, value) if self._is_isolated else value
 
     def _get_finished_run(self) -> Run:
         if not self._run.held_out:
             raise PluginError("validate() is called before any fit, so it has no predictions.")
         return self._run
+
+
+def _copy_value[T](_: AnalysisContext, value: T) -> T:
+    return copy.deepcopy(value)
+
+
+def _check_label(label: str, labels: Collection[str], noun: str) -> None:
+    if label not in labels:
+        known = format_list(map(repr, labels)) or "none, as in any run that fits nothing"
+        raise PluginError(f"There is no {noun} labelled {label!r}. There are: {known}.")
 
 
 def _refit_model(

@@ -12,6 +12,11 @@ from heldout.messages import Failure, Note
 from heldout.reporting.section import Section
 
 
+def _to_notes(notes: Iterable[Note | str]) -> list[Note]:
+    items = [notes] if isinstance(notes, str) else notes
+    return [n if isinstance(n, Note) else Note("scoring", "caveat", str(n)) for n in items]
+
+
 @attrs.define(eq=False, kw_only=True)
 class AnalysisOutput(Section):
     """The tables of an analysis, with its section.
@@ -20,13 +25,13 @@ class AnalysisOutput(Section):
 
     Attributes:
         tables: Long tables, by the name that they have in `Result.tables`.
-        notes: Further rows for `Result.notes`.
+        notes: Further sentences for `Result.notes`.
         failures: Further rows for `Result.failures`.
         settings: Further JSON values for `Result.study`.
     """
 
     tables: dict[str, pd.DataFrame] = attrs.field(factory=dict)
-    notes: list[Note] = attrs.field(factory=list)
+    notes: list[Note] = attrs.field(factory=list, converter=_to_notes)
     failures: list[Failure] = attrs.field(factory=list)
     settings: dict[str, Any] = attrs.field(factory=dict)
 

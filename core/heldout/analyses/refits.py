@@ -12,7 +12,7 @@ from heldout.arrays import Array
 from heldout.data.features import Features
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
-from heldout.errors import describe_error
+from heldout.errors import PluginError, describe_error
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
 from heldout.registry.resolution import Spec
@@ -90,7 +90,9 @@ class _SharedStatistic(RefitStatistic):
         values, errors = [], []
         for label, (measure, count) in self.measures.items():
             try:
-                values.append(np.asarray(measure(refit), np.float64).reshape(count))
+                if (measured := np.asarray(measure(refit), np.float64)).size != count:
+                    raise PluginError(f"It gave {measured.size:,} values for value_count={count}.")
+                values.append(measured.reshape(count))
             except Exception as error:
                 values.append(np.full(count, np.nan))
                 errors.append(json.dumps([label, describe_error(error)]))

@@ -22,6 +22,7 @@ from heldout.errors import HeldoutError, PluginError, SettingsError, describe_er
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
 from heldout.registry.descriptions import describe_plugin, to_json_value
+from heldout.reporting.section import Plot
 from heldout.training.held_out import FoldMeasure
 
 _NAME_PATTERN = re.compile(r"[a-z][a-z0-9_]{0,63}")  # a name is also an attribute and a file name
@@ -54,8 +55,9 @@ class AnalysisRunner:
         for labelled in named:
             if analyses.setdefault(labelled.label, labelled.plugin) is not labelled.plugin:
                 raise SettingsError(f"The analysis {labelled.label!r} needs another 'label'.")
+        builtin = list_builtin_analyses()
         run.output.settings["analyses"] = list(map(describe_plugin, named))
-        contexts = {label: AnalysisContext(run) for label in analyses}
+        contexts = {k: AnalysisContext(run, type(a) not in builtin) for k, a in analyses.items()}
         for label, analysis in analyses.items():
             needs_learners = any(_overrides(analysis, m) for m in ("measure_fold", "plan_refits"))
             if needs_learners and run.training is None:
@@ -138,6 +140,14 @@ class AnalysisRunner:
             raise PluginError(f"It must return an AnalysisOutput; got {type(output).__name__}.")
         check_names("table", output.tables, {*self.run.output.tables, *reserved_names})
         check_names("setting", output.settings, self.run.output.settings)
+        for name, figure in output.figures.items():
+            if not isinstance(figure, Plot):
+                raise PluginError(
+                    f"The figure {name!r} must be a heldout.Plot(caption, draw); got "
+                    f"{type(figure).__name__}."
+                )
+        if not all(isinstance(failure, Failure) for failure in output.failures):
+            raise PluginError("Leave `failures` empty, and raise an error to report one.")
         output.tables = {name: _normalize_table(table) for name, table in output.tables.items()}
 
     def _merge_output(self, output: AnalysisOutput) -> None:
@@ -168,10 +178,11 @@ def _overrides(analysis: Analysis, method: str) -> bool:
 
 
 def _normalize_table(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the table with a named index as columns, and with dtypes that CSV files restore."""
+    """Return the table with an index of labels as columns, and dtypes that CSV files restore."""
     if not isinstance(table, pd.DataFrame):
         raise PluginError(f"A table must be a pandas DataFrame; got {type(table).__name__}.")
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
+    is_labelled = any(table.index.names) or table.index.dtype.kind not in "iu"
+    table = table.reset_index(drop=not is_labelled).rename(columns=str)
     if not table.columns.is_unique or table.columns.nlevels > 1:
         raise PluginError(f"A table needs one distinct name a column; got {list(table.columns)}.")
     dtypes = {}

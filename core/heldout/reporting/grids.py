@@ -106,7 +106,7 @@ def build_footnotes(table: pd.DataFrame, *key_columns: str) -> Iterator[Bullets]
 
 def _format_column(name: str, values: pd.Series[Any], outcomes: pd.Series[Any]) -> list[str]:
     if values.dtype.kind not in "if":
-        return [str(value) for value in values]
+        return [UNDEFINED if pd.isna(value) else str(value) for value in values]
     if name.startswith("p_") or name.endswith(("_p", "_p_holm")):
         return [format_p_value(value) for value in values]
     if values.dtype.kind == "i" or name in _COUNT_COLUMNS:

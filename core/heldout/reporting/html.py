@@ -48,6 +48,7 @@ def _load_template(name: str) -> jinja2.Template:
         "kind": lambda block: type(block).__name__,
         "data_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
         "code": _mark_code,
+        "minus": lambda cell: re.sub(r"(?<!\d)-", "\u2212", cell),  # not within a date
     }
     return environment.get_template(name)
 

@@ -11,6 +11,7 @@ import attrs
 lazy import matplotlib
 lazy from matplotlib.figure import Figure
 
+from heldout.errors import PluginError
 from heldout.reporting import blocks
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image
 lazy from heldout.reporting.canvas import show_bitmap
@@ -37,7 +38,8 @@ class Plot:
     draw: Drawing
 
     def _render(self, name: str) -> Image:
-        figure = self.draw()
+        if (figure := self.draw()) is None:
+            raise PluginError(f"The function that draws {name!r} must return its figure.")
         return Image(name, self.caption, _encode_figure(figure, "svg"), figure.get_figwidth())
 
 

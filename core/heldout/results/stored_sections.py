@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import attrs
+import pandas as pd
 
 from heldout.analyses.catalog import list_builtin_analyses
 from heldout.analyses.contract import Analysis
@@ -48,6 +49,13 @@ def _build_default_blocks(
         if len(table := view.tables[name]):
             yield from [Heading(humanize_name(name), 2)] * (len(output.tables) > 1)
             key_count = max(int((table.dtypes == "str").cumprod().sum()), 1)
-            yield build_grid(table.head(_MAX_ROW_COUNT), view.titles, key_count)
+            yield build_grid(_format_integers(table.head(_MAX_ROW_COUNT)), view.titles, key_count)
             if len(table) > _MAX_ROW_COUNT:
                 yield f"These are the first {_MAX_ROW_COUNT} of {len(table):,} rows of `{name}`."
+
+
+def _format_integers(table: pd.DataFrame) -> pd.DataFrame:
+    """Write whole numbers without separators, since they may be years or identifiers."""
+    numbers = table.select_dtypes("number")
+    whole = numbers.loc[:, (numbers.fillna(0) % 1 == 0).all()]
+    return table.assign(**whole.map("{:.0f}".format, na_action="ignore"))

@@ -13,6 +13,7 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
 from heldout.data.cohort import Cohort
 from heldout.data.groups import Group, read_groups
+from heldout.data.roles import to_names
 from heldout.data.sample import Sample
 from heldout.errors import DataError, SettingsError, format_count
 from heldout.execution.context import RunContext
@@ -116,7 +117,7 @@ class Evaluator:
         tabulated = resolve_matching(
             "metric", sample.outcome, lambda plugin: plugin.table is not None
         )
-        columns = _read_metric_columns([*resolved, *tabulated], cohort, cohort.rows[indices])
+        columns = read_metric_columns([*resolved, *tabulated], cohort, cohort.rows[indices])
         sample = attrs.evolve(sample, columns=columns) if columns else sample
         population = cohort.sample if test_set.stratified else sample
         views = get_outcome_type(sample.outcome).list_views(cohort, indices)
@@ -144,12 +145,13 @@ class Evaluator:
         )
 
 
-def _read_metric_columns(
+def read_metric_columns(
     metrics: Sequence[LabelledPlugin[Metric]], cohort: Cohort, rows: Index
 ) -> dict[str, Any]:
+    """Return the columns that the metrics name, in these rows of the cohort's frame."""
     columns = {}
     for metric in metrics:
-        for name in metric.plugin.list_columns():
+        for name in to_names(metric.plugin.list_columns()):
             series = cohort.read_series(name, rows)
             if missing_count := int(series.isna().sum()):
                 raise DataError(

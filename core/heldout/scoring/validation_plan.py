@@ -148,7 +148,8 @@ class ValidationPlan:
         if not splitter.scores_folds:
             groups = read_groups(self.testing, [get_key_column(splitter)], test_set.indices)
             return attrs.evolve(test_set, groups=groups)
-        name, fold = getattr(splitter, "column", "fold"), test_set.repeats[0].fold
+        name = get_key_column(splitter) if splitter.reads == "times" else "fold"
+        fold = test_set.repeats[0].fold
         labels = (self.partition.folds[i].label for i in self.partition.group_by_repeat()[0])
         groups = [Group(name, label or str(k + 1), fold == k) for k, label in enumerate(labels)]
         return attrs.evolve(test_set, groups=groups)

@@ -10,11 +10,13 @@ import pandas as pd
 lazy import joblib
 
 from heldout.arrays import Array
+from heldout.contracts.metric import Metric
 from heldout.contracts.outcome_type import View, get_outcome_type
+from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
 from heldout.contracts.scored import Scored
 from heldout.data.cohort import Cohort, read_cohort
-from heldout.data.roles import Roles
+from heldout.data.roles import Roles, to_names
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import read_table
 from heldout.distributions.predictive import Predictive
@@ -22,6 +24,7 @@ from heldout.errors import PluginError, SettingsError, describe_error
 from heldout.execution.serialization import Payload
 from heldout.outcomes import OUTCOME_TYPES, detect_outcome
 from heldout.registry.registry import get_plugin_kind
+from heldout.scoring.evaluator import read_metric_columns
 
 _ROW_COUNT = 120
 
@@ -44,7 +47,13 @@ class Case:
                 f"The {kind} {plugin.name!r} declares outcomes={plugin.outcomes}, but the outcome "
                 f"of `data` is {outcome.kind}."
             )
-        return cls(adapted, read_cohort(frame, column_roles, outcome))
+        cohort = read_cohort(frame, column_roles, outcome)
+        if kind == "metric":
+            columns = read_metric_columns(
+                [LabelledPlugin(plugin.name, plugin)], cohort, cohort.rows
+            )
+            cohort = attrs.evolve(cohort, sample=attrs.evolve(cohort.sample, columns=columns))
+        return cls(adapted, cohort)
 
     @classmethod
     def simulate(cls, plugin: Any) -> list[Self]:
@@ -61,6 +70,8 @@ class Case:
         signal = (frame["age"] - 50) / 15 + (frame["site"] == "b") + rng.normal(size=_ROW_COUNT)
         if getattr(plugin, "reads", None):
             frame[plugin.column] = rng.permutation(_ROW_COUNT) // 20
+        for name in to_names(plugin.list_columns()) if isinstance(plugin, Metric) else ():
+            frame[name] = frame.get(name, rng.uniform(1, 2, _ROW_COUNT))
         if unknown := sorted(set(plugin.outcomes) - OUTCOME_TYPES.keys()):
             raise PluginError(f"`outcomes` must be among {list(OUTCOME_TYPES)}; got {unknown}.")
         cases = []

@@ -96,6 +96,11 @@ class LearningCurve(heldout.Analysis):
         ]
         return heldout.AnalysisOutput(
             tables=targets.stack_tables("learning_curve", parts),
+            notes=[
+                f"The learning curve omits {label}, which needs all rows or a further column."
+                for label in context.metrics
+                if label not in _select_metrics(context)
+            ],
             settings={"learning_curve": {"repeats": self.repeats}},
         )
 

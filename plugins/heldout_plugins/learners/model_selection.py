@@ -159,6 +159,11 @@ class BestOf(_MetaLearner):
                 f"Learner 'best_of' has metric={metric.name!r}, which scores one class at a time. "
                 "Use a multiclass metric, such as 'log_loss'."
             )
+        if metric.list_columns():
+            raise heldout.SettingsError(
+                f"Learner 'best_of' has metric={metric.name!r}, which reads further columns, and a "
+                "learner sees only the predictors. Select by another metric."
+            )
         if metric.better is None:
             raise heldout.SettingsError(
                 f"Learner 'best_of' has metric={metric.name!r}, which has no best value."

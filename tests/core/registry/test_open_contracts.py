@@ -7,6 +7,7 @@ import pytest
 from sklearn.impute import KNNImputer
 
 import heldout
+from heldout.testing import conformance
 from tests.support import PREDICTORS, make_bootstrap, run_study, simulate_cohort
 
 
@@ -58,6 +59,37 @@ def test_metric_reads_a_cost_for_each_person():
     assert result.optimism.estimate.item() == pytest.approx(losses.mean(), rel=0.15)
     with pytest.raises(heldout.DataError, match="reads column 'cost', which is missing in 400"):
         run_study(data.assign(cost=np.nan), metrics=CostOfErrors(), splitter="kfold")
+
+
+@conformance(CostOfErrors)
+def test_metric_with_a_column_passes_the_kit(check):
+    check()
+
+
+@attrs.frozen
+class Careless(heldout.Analysis):
+    """Writes to its inputs, and returns plain text and a table with an unnamed index."""
+
+    name = "careless"
+    column: str = "age"
+
+    def run(self, context):
+        context.get_scored("logistic").prediction.mean[:] = 0
+        context.sample.y[:] = 0
+        table = context.get_predictions(self.column)[[self.column]].describe()
+        return heldout.AnalysisOutput(tables={"summary": table}, notes=["Handle with care."])
+
+
+def test_careless_analysis_changes_no_other_result():
+    expected, result = run_study(), run_study(analyses=[Careless()])
+    pd.testing.assert_frame_equal(result.predictions, expected.predictions)
+    pd.testing.assert_frame_equal(
+        result.reports["logistic"].tail, expected.reports["logistic"].tail
+    )
+    assert result.summary["index"].tolist()[:2] == ["count", "mean"]
+    assert "Handle with care." in set(result.notes.note)
+    with pytest.warns(heldout.PluginWarning, match="their own column 'fold'"):
+        run_study(simulate_cohort().assign(fold=1), analyses=[Careless("fold")])
 
 
 def test_model_sees_a_level_that_its_fold_lacked():

@@ -28,7 +28,10 @@ def plot_incidence(view: ResultView) -> Figure:
             line_style = {"ls": "" if marker else "--", "marker": marker, "ms": 4, "mfc": "none"}
             panel.plot(predicted["time"], predicted["predicted"], c=colour, lw=1.1, **line_style)  # type: ignore[arg-type]
         _draw_at_risk_counts(panel, table)
-    canvas.set_axis_labels(figure, _get_time_label(view), "Cumulative incidence")
+    canvas.set_axis_labels(
+        figure, _get_time_label(view) + ", with numbers at risk", "Cumulative incidence"
+    )
+    figure.axes[0].xaxis.labelpad = 46  # a lone panel's label lies below the counts
     canvas.add_legend(figure, styles)
     return figure
 

@@ -32,6 +32,8 @@ def build_participant_blocks(view: ResultView) -> Iterator[Block]:
     is_by_column = table["kind"] == "missing"
     flow = table.assign(stage=stages)[["stage", "rows", "events"]]
     yield build_grid(flow[~is_by_column].dropna(axis="columns", how="all"), view.titles)
+    if view.outcome.has_follow_up:
+        yield "Events are counted over all follow-up, and not only by a horizon."
     if is_by_column.any():
         grid = build_grid(flow.loc[is_by_column, ["stage", "rows"]], view.titles)
         grid = attrs.evolve(grid, header=["", "Rows"])

@@ -77,6 +77,7 @@ def list_caveats(evaluation: Evaluation, has_training_baseline: bool = True) -> 
         subject = (
             "training prevalence" if has_training_baseline else "prevalence in the analysed rows"
         )
+        subject += " by each horizon" * (len(evaluator.outcome.horizons) > 1)
         yield Note("scoring", "threshold", f"The threshold is the {subject}, {span}.")
     if len(evaluation.successes) > 1:
         caveats.append(

@@ -43,7 +43,7 @@ class RiskTests(CalibrationTests):
             "calibration slope",
             1,
             "Calibration slope minus 1",
-            below_zero="Risks are reversed",
+            below_zero="Risks are uninformative or reversed",
         ),
     }
 

@@ -63,7 +63,10 @@ def test_negative_slope_is_called_reversed():
     x, log_odds = np.repeat([0, 1], [300, 1700]), rng.normal(size=2000)
     y = rng.binomial(1, expit(log_odds * np.where(x, 1, -1)))
     report = evaluate_report(pd.DataFrame({"x": x, "p": expit(log_odds), "y": y}))
-    assert "Risks are reversed where x is 0 (calibration slope -" in report.findings.finding.sum()
+    assert (
+        "Risks are uninformative or reversed where x is 0 (calibration slope -"
+        in report.findings.finding.sum()
+    )
 
 
 @pytest.mark.parametrize(
