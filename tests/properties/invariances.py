@@ -85,7 +85,11 @@ _NO_UNIQUE_FIT = "a likelihood may have no unique finite maximum, and a tree's s
 RENAME = Invariance(rename)
 # Every learner either standardizes the predictors, or is equivariant, or uses only their order.
 RESCALE = Invariance(
-    rescale, exempt_tables=("coefficients", "characteristics", "conditional", "drift", "centiles")
+    rescale,
+    exempt_tables=(
+        *("coefficients", "characteristics", "conditional", "drift", "centiles"),
+        "partial_effects",
+    ),
 )
 REORDER_LEVELS = Invariance(
     reorder_levels,
@@ -103,6 +107,6 @@ REORDER_LEVELS = Invariance(
         ("outcome_defect", "two_events"): _NO_UNIQUE_FIT,
         ("outcome_defect", "separation"): _NO_UNIQUE_FIT,
     },
-    exempt_tables=("coefficients", "balance"),
+    exempt_tables=("coefficients", "balance", "predictor_contrasts"),
     is_row_order_kept=False,
 )
