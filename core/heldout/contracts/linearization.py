@@ -74,9 +74,9 @@ def _differentiate_link(link: Link, means: Array) -> Array:
     if link == "identity":
         return np.ones_like(means)
     if link == "log":
-        return 1 / means.clip(_TINY)
+        return np.asarray(1 / means.clip(_TINY))
     risks = means.clip(_TINY, _MAX_RISK)
-    return 1 / ((1 - risks) * (risks if link == "logit" else -np.log1p(-risks)))
+    return np.asarray(1 / ((1 - risks) * (risks if link == "logit" else -np.log1p(-risks))))
 
 
 def _shift_on_link(link: Link, means: Array, shifts: Array) -> Array:

@@ -109,7 +109,8 @@ class LearningCurve(heldout.Analysis):
         if (table := view.tables["learning_curve"]).empty:
             return None
         defined = list(table.dropna(subset="estimate")["metric"].unique())
-        preferred = [*view.compared_metrics, *view.find_metrics("calibration_slope")]
+        slopes = view.find_metrics("calibration_slope") + view.find_metrics("cox_slope")
+        preferred = [*view.compared_metrics, *slopes]
         names = [name for name in preferred if name in defined] or defined
         rows = view.select_metrics("learning_curve", names[:_MAX_PLOTTED_METRICS])
         caption = "Held-out scores against the number of training rows, with 95% intervals."

@@ -201,6 +201,8 @@ def _plot_predictions(view: heldout.ResultView) -> Figure:
         bins = rows[["predicted", "lower", "upper"]].groupby(pd.cut(rows["predicted"], _BIN_COUNT))
         limits = bins.median()[bins.size() >= _MIN_ROWS_PER_BIN]
         axes.plot(limits["predicted"], limits[["lower", "upper"]], color="black", linewidth=0.9)
+    for axes, _, _ in panels:
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # the line would extend them
         reporting.draw_reference_line(axes)
     quantity = targets.describe_quantity(view.outcome).capitalize()
     reporting.set_axis_labels(

@@ -45,7 +45,7 @@ def describe_target(keys: Mapping[Any, Any]) -> str:
 
 def label_table(table: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
     """Return `table` with `keys` as its first columns."""
-    return pd.DataFrame({**keys, **dict(table.items())})
+    return pd.DataFrame({**keys, **{str(name): values for name, values in table.items()}})
 
 
 def stack_tables(name: str, parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -87,7 +87,7 @@ def _select_levels(estimates: Array, is_risk: bool) -> Array:
     """Return round values within the range of `estimates`."""
     low, high = estimates.min(), estimates.max()
     if is_risk and len(risks := _RISKS[(low <= _RISKS) & (high >= _RISKS)]) >= 5:
-        return risks
+        return np.asarray(risks)
     if low == high:
         return estimates[:1]
     step = select_round_step((high - low) / 10)

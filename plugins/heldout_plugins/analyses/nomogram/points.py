@@ -115,7 +115,7 @@ def _select_ticks(sample: Sample, column: heldout.Column) -> Array:
         ticks.append(np.ceil(low / powers[:1] - 1e-9) * powers[:1])
     ticks.append(fine * np.array([np.ceil(low / fine - 1e-9), np.floor(high / fine + 1e-9)]))
     values: Array = np.unique([float(f"{value:.12g}") for value in np.concatenate(ticks)])
-    return values[(values >= low) & (values <= high)]
+    return np.asarray(values[(values >= low) & (values <= high)])
 
 
 def select_round_step(min_step: float) -> float:
