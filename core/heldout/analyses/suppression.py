@@ -17,7 +17,9 @@ def suppress_small_groups(tables: Tables) -> tuple[Tables, bool]:
     for name, table in tables.items():
         if name == "characteristics":
             shown[name] = table[~_is_small(table["n"] + table["missing"])]
-        elif "n" in table and ("by" in table or name in ("centiles", "tail")):
+        elif name == "missing_patterns":
+            shown[name] = table[~_is_small(table["rows"])]
+        elif "n" in table and ("by" in table or name in ("centiles", "tail", "imputed_values")):
             shown[name] = table[~_is_small(table["n"])]
     if "group_contrasts" in tables:
         table, kept = tables["group_contrasts"], shown["subgroups"].query("n > 0")

@@ -13,6 +13,7 @@ from heldout.analyses.diagnostics.tables import (
     diagnose_learners,
 )
 from heldout.analyses.leakage import Leakage
+from heldout.analyses.missing_values.analysis import describe_pooling
 from heldout.analyses.output import complete_tables, concatenate_tables
 from heldout.analyses.performance.analysis import describe_scoring
 from heldout.analyses.performance.sentences import list_caveats
@@ -21,7 +22,7 @@ from heldout.analyses.runner import AnalysisRunner
 from heldout.api.output import build_view, create_runner, describe_outcome, describe_provenance
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.errors import SettingsError
-from heldout.messages import Failure, report_failures
+from heldout.messages import Failure, Note, report_failures
 from heldout.registry.descriptions import to_json_value
 from heldout.registry.resolution import Spec, resolve_all
 from heldout.results.deferred import Deferred
@@ -55,6 +56,8 @@ class ReportBuilder:
         evaluation = Evaluation(evaluator, {run.labels[0]: held_out})
         (diagnostics,) = diagnose_learners(evaluation).values()
         notes, settings = describe_outcome(run.testing)
+        if (count := len(evaluator.imputations or ())) > 1:
+            notes.append(Note("data", "missing", describe_pooling(count)))
         diagnostics.notes[:0] = [*notes, *run.output.notes]
         self.parts[outcome], self._settings[outcome.name] = (
             diagnostics,

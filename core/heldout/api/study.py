@@ -91,7 +91,9 @@ def run_study(
     if is_development:
         settings["development"] = "apparent" if plan.splitter is None else "cross-validated"
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
-    notes += dict.fromkeys(n for c in (cohort, plan.testing) for n in describe_missing_data(c))
+    notes += describe_missing_data(cohort)
+    for note in () if test is None else describe_missing_data(plan.testing):
+        notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))
     run = Run(
         evaluator=evaluator,
         testing=plan.testing,

@@ -57,7 +57,8 @@ def check_imputer(imputer: Any) -> None:
             f"transformer or its import path; got {imputer!r}."
         )
     if options:
-        raise SettingsError(f"The imputer {name!r} has no option {next(iter(options))!r}.")
+        hint = " Its one option is 'imputations'." * is_multiple(imputer)
+        raise SettingsError(f"The imputer {name!r} has no option {next(iter(options))!r}.{hint}")
 
 
 def is_transformer(candidate: object) -> bool:

@@ -26,7 +26,8 @@ def check_unstacked(frame: pd.DataFrame) -> None:
             raise DataError(
                 f"Column {name!r} shows that the table stacks several imputations, so each person "
                 f"would count several times. To score predictions, pass imputation={name!r} to "
-                f'evaluate(). To fit, keep the rows where {name} is 0, and use imputer="multiple".'
+                f"evaluate(), or --imputation {name} to the command. "
+                f'To fit, keep the rows where {name} is 0, and use imputer="multiple".'
             )
 
 

@@ -18,6 +18,8 @@ _SCREENED_ROW_COUNT = 1000  # these rows suffice to show that most predictors ar
 _MAX_DESIGN_CELL_COUNT = 2_000_000_000
 _MAX_INDICATOR_CELL_COUNT = 200_000_000  # 1.6 GB that the input table does not account for
 _MIN_IDENTIFIER_ROW_COUNT = 20
+# With fewer donors than both of these, matching gives biased estimates with narrow intervals.
+_MIN_DONOR_COUNT, _MIN_DONOR_SHARE = 30, 0.15
 
 
 def check_training_sample(sample: Sample) -> None:
@@ -59,13 +61,15 @@ def check_training_sample(sample: Sample) -> None:
 
 
 def check_observed(x: Features, subject: str) -> None:
-    """Raise `DataError` if a predictor has no value from which to impute the others."""
-    if empty := [repr(x.names[j]) for j in np.flatnonzero(np.isnan(x.values).all(axis=0))]:
+    """Raise `DataError` if a predictor has too few values from which to impute the others."""
+    counts = (~np.isnan(x.values)).sum(axis=0)
+    scarce = np.flatnonzero(counts < min(_MIN_DONOR_COUNT, _MIN_DONOR_SHARE * len(x)))
+    if listed := format_list(f"{x.names[j]!r} has {counts[j] or 'none'}" for j in scarce):
         raise DataError(
-            f"Every value of {format_list(empty)} is missing in {subject} "
-            f"({format_count(len(x))}), and multiple imputation learns from those rows alone. "
-            "Remove such a column from `predictors`, or use imputer='iterative', which fills "
-            "held-out rows from the training rows."
+            f"Multiple imputation learns from {subject} alone ({format_count(len(x))}), in which "
+            f"too few values are observed: {listed}. Fit a model without that column, or with "
+            "imputer='iterative', which fills new rows from the training rows. To score an "
+            "existing fit as it predicts these rows, pass its predict_table() to evaluate()."
         )
 
 

@@ -79,6 +79,8 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         se = np.where(is_aliased, np.nan, equation.se.ravel())
     distribution: Any = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
     pooling = {}
+    if fitted.model.imputation_count:
+        pooling["fmi"] = np.full(len(se), np.nan)
     if equation.imputation_se is not None and not np.isnan(se).all():
         added, count = equation.imputation_se.ravel() ** 2, equation.imputation_count
         information = MissingInformation.from_variances(added, se**2, count)

@@ -16,7 +16,7 @@ from heldout.imputation.regression import Grouping, Regression
 # stationary after 5 sweeps, and the correlations after about 8.
 _SWEEP_COUNT = 8
 # A factor with more observed levels predicts the other columns as a random intercept.
-_MAX_FIXED_LEVELS = 12
+MAX_FIXED_LEVELS = 12
 _MAX_CELLS_PER_BATCH = 2**18
 
 
@@ -99,7 +99,7 @@ class _Variable:
 
 def _encode_levels(level_count: int) -> Array:
     """Return orthonormal (Helmert) contrasts, under which the prior favours no reference level."""
-    if level_count > _MAX_FIXED_LEVELS:
+    if level_count > MAX_FIXED_LEVELS:
         return np.empty((level_count, 0))
     levels, terms = np.arange(level_count)[:, None], np.arange(1, level_count)
     return np.asarray(((levels < terms) - terms * (levels == terms)) / np.sqrt(terms * (terms + 1)))
@@ -162,7 +162,7 @@ class _Chains:
 
     def _add_variable(self, variable: _Variable) -> None:
         self.design[:, :, variable.terms] = np.nan_to_num(variable.encoding[variable.codes])
-        if variable.level_count > _MAX_FIXED_LEVELS:
+        if variable.level_count > MAX_FIXED_LEVELS:
             self.group_codes[variable] = np.tile(variable.codes, (len(self.design), 1))
 
     def _set_imputed(self, variable: _Variable, codes: Index) -> None:

@@ -1,7 +1,7 @@
 """Prediction for rows with missing values, from summaries of the imputed training tables.
 
-The model is a Gaussian copula for numbers, and linear probabilities for discrete columns. It holds
-marginal distributions and one precision matrix, and uses no outcome.
+The model is a Gaussian copula for numbers, with discriminant analysis for discrete columns. It
+holds marginal distributions and one precision matrix, and uses no outcome.
 """
 
 import itertools
@@ -46,16 +46,22 @@ class DiscreteMargin:
         distances: Array = np.abs(position[..., None] - np.arange(self.term_count))
         return np.maximum(1 - distances, 0)
 
-    def draw(self, means: Array, sd: float, uniforms: Array) -> tuple[Array, Array]:
-        """Return values and their terms, given the terms' conditional (rows, draws, k) `means`.
+    def draw(
+        self, means: Array, shares: Array, covariance: Array, uniforms: Array
+    ) -> tuple[Array, Array]:
+        """Return values and their terms.
+
+        The terms have the conditional `means` (rows, draws, k) and `covariance`, and the marginal
+        means `shares`. Those give the probabilities of linear discriminant analysis.
 
         Each value in turn takes a systematic sample of the remaining draws, ordered by `uniforms`,
         so that its frequency is within about one draw of its expectation.
         """
         order, shape = uniforms.argsort(), (len(means), len(uniforms))
-        probabilities = np.broadcast_to(np.maximum(means, 1e-12), (*shape, self.term_count))[
-            :, order
-        ]
+        inverse = np.linalg.inv(covariance + np.outer(shares, shares))
+        scores = (means - shares) @ inverse + np.log(shares) - (inverse.diagonal() - 1 / shares) / 2
+        probabilities = np.maximum(scipy.special.softmax(scores, axis=2), 1e-12)
+        probabilities = np.broadcast_to(probabilities, (*shape, self.term_count))[:, order]
         # The probability of each value, given that no earlier value is drawn.
         hazards = probabilities / probabilities[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
         codes, remainder = np.zeros(shape, np.intp), np.full((len(means), 1), 0.5)
@@ -96,9 +102,11 @@ class ContinuousMargin:
         sd = np.sqrt(np.average(scores**2, weights=totals)) if len(distinct) > 1 else 1.0
         return np.asarray(np.interp(values, distinct, scores / sd))[..., None]
 
-    def draw(self, means: Array, sd: float, uniforms: Array) -> tuple[Array, Array]:
-        """Return values and their terms, given the term's conditional `means` and `sd`."""
-        deviates = scipy.special.ndtri(uniforms)
+    def draw(
+        self, means: Array, shares: Array, covariance: Array, uniforms: Array
+    ) -> tuple[Array, Array]:
+        """Return values and their terms, given the term's conditional `means` and `covariance`."""
+        deviates, sd = scipy.special.ndtri(uniforms), np.sqrt(covariance[0, 0])
         scores = means[:, :, 0] + sd * deviates / deviates.std()
         values = np.interp(scores, self.knots, self.quantiles)
         return values.round() if self.is_integer else values, scores[:, :, None]
@@ -188,13 +196,14 @@ class GapFiller(Imputer):
         covariance = np.linalg.inv(precision[:, missing])
         shifts = deviations[:, ~missing] @ (covariance @ precision[:, ~missing]).T
         means, columns = (self.mean[missing] - shifts)[:, None], []
-        margins = itertools.compress(self.margins, is_missing)
+        margins, shares = itertools.compress(self.margins, is_missing), self.mean[missing]
         for margin, uniforms in zip(margins, self.uniforms, strict=False):
             k = margin.term_count
-            values, terms = margin.draw(means[:, :, :k], np.sqrt(covariance[0, 0]), uniforms)
+            values, terms = margin.draw(means[:, :, :k], shares[:k], covariance[:k, :k], uniforms)
             slopes = np.linalg.solve(covariance[:k, :k], covariance[:k, k:])
             means = means[:, :, k:] + (terms - means[:, :, :k]) @ slopes
             covariance = covariance[k:, k:] - covariance[k:, :k] @ slopes
+            shares = shares[k:]
             columns.append(values)
         return columns
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from heldout.arrays import Array, LazySequence
+from heldout.arrays import Index, LazySequence
 from heldout.data.cohort import Cohort
 from heldout.data.features import Column, Features
 from heldout.data.groups import Group, read_groups
@@ -15,7 +15,7 @@ from heldout.data.validation import check_observed
 from heldout.errors import DataError
 from heldout.execution.seeds import Stream, make_generator
 from heldout.execution.tasks import limit_threads
-from heldout.imputation.chained_equations import draw_imputations
+from heldout.imputation.chained_equations import MAX_FIXED_LEVELS, draw_imputations
 from heldout.imputation.imputations import Imputations
 
 
@@ -90,10 +90,23 @@ def _build_auxiliary(sample: Sample, groups: Sequence[Group]) -> Features:
     numbers = sample.outcome.build_imputation_terms(sample)
     if sample.weights is not None:
         numbers.append(sample.weights)
-    factors: list[Array] = [c * 1.0 for c in (sample.strata, sample.cluster) if c is not None]
+    # A cluster that is one row says nothing. Many clusters are a random intercept, which needs no
+    # donor in each.
+    factors = [
+        codes
+        for codes in (sample.strata, sample.cluster)
+        if codes is not None
+        and (count := len(np.unique(codes))) < len(sample)
+        and (count > MAX_FIXED_LEVELS or _has_donors(sample.x, codes))
+    ]
     for by in dict.fromkeys(g.by for g in groups if g.by not in sample.x.names):
-        factors.append(np.argmax([g.members for g in groups if g.by == by], axis=0) * 1.0)
-    # A cluster that is one row says nothing, and its intercept would absorb that row's residual.
-    factors = [codes for codes in factors if len(np.unique(codes)) < len(sample)]
+        codes = np.argmax([g.members for g in groups if g.by == by], axis=0)
+        factors += [codes] * _has_donors(sample.x, codes)
     columns = [Column("")] * len(numbers) + [Column("", ())] * len(factors)
     return Features(tuple(columns), np.column_stack([*numbers, *factors]))
+
+
+def _has_donors(x: Features, codes: Index) -> bool:
+    """Return whether each group has a value of every predictor, which identifies its effects."""
+    observed = (np.unique(codes[~np.isnan(values)]) for values in x.values.T)
+    return min(map(len, observed)) == len(np.unique(codes))

@@ -230,9 +230,9 @@ def test_patterns_and_values_describe_the_rows(imputer):
 
 def test_wholly_missing_column_is_named():
     data = simulate_gaps().assign(age=np.nan)
-    with pytest.raises(heldout.DataError, match="Every value of 'age' is missing in the analysed"):
+    with pytest.raises(heldout.DataError, match=r"from the analysed rows .*'age' has none"):
         run_study(data, imputer=FEW)
-    with pytest.raises(heldout.DataError, match="Every value of 'age' is missing in the test rows"):
+    with pytest.raises(heldout.DataError, match=r"from the test rows .*'age' has none"):
         run_study(simulate_gaps(seed=1), data, imputer=FEW)
     with pytest.raises(heldout.DataError, match="Every cell is empty in 'age'"):
         run_study(data)
@@ -248,3 +248,35 @@ def test_error_for_too_few_complete_rows_names_the_worst_columns(complete_count)
         run_study(data)
     with pytest.raises(heldout.DataError, match=message):
         heldout.fit("logistic", data, outcome="y", predictors=PREDICTORS)
+
+
+def test_predictor_with_a_few_donors_is_refused():
+    data = simulate_cohort(300)
+    with pytest.raises(heldout.DataError, match="too few values are observed: 'age' has 10"):
+        run_study(data.assign(age=data.age[:10]), imputer=FEW)
+
+
+def test_by_a_group_without_donors_leaves_the_overall_scores():
+    data = simulate_gaps().assign(has_age=lambda table: table.age.notna())
+    plain, grouped = (run_study(data, imputer=FEW, by=by).metrics for by in (None, "has_age"))
+    pd.testing.assert_frame_equal(grouped, plain)
+
+
+def test_missing_level_follows_the_predictor_that_determines_it():
+    rng = np.random.default_rng(1)
+    level = pd.Series(rng.choice(list("abc"), 3000))
+    y, u = rng.binomial(1, np.where(level == "b", 0.8, 0.1)), rng.normal(4 * (level == "b"))
+    data = pd.DataFrame({"level": level.mask(level.index % 5 == 0), "u": u, "y": y})
+    fit = heldout.fit("logistic", data, outcome="y", predictors=["level", "u"], imputer=FEW)
+    risks = fit.predict(pd.DataFrame({"level": [None, None], "u": [0, 4]})).mean
+    np.testing.assert_allclose(risks, [0.1, 0.8], atol=0.08)  # the copula narrows the gap in u
+
+
+def test_reports_say_what_was_imputed():
+    complete, data = simulate_cohort(seed=1), simulate_gaps()
+    values = run_study(complete, data, imputer=FEW).imputed_values
+    assert (
+        values.query("variable == 'age' and source == 'imputed'").n.item() == data.age.isna().sum()
+    )
+    report = heldout.crossfit("logistic", data, outcome="y", predictors=PREDICTORS, imputer=FEW)
+    assert "pooled over 3 imputations" in str(report)

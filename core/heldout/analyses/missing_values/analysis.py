@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+import attrs
 import numpy as np
 
 from heldout.analyses.context import AnalysisContext
@@ -19,6 +20,7 @@ from heldout.analyses.view import ResultView
 from heldout.arrays import Array
 from heldout.data.features import Features
 from heldout.data.imputer_spec import is_multiple, split_imputer
+from heldout.imputation.imputations import Imputations
 from heldout.imputation.multiple import impute_sample
 from heldout.imputation.single import fit_imputer
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading
@@ -41,7 +43,7 @@ _VALUE_CAPTION = (
 
 
 class MissingValues(Analysis):
-    """With an imputer, the missing predictors of the analysed rows.
+    """With an imputer, the missing predictors of the analysed rows, with those of `test`.
 
     Tables:
         missing_patterns: The 20 most frequent patterns, with a row for each `variable` that a
@@ -76,11 +78,11 @@ class MissingValues(Analysis):
         if patterns.empty and not is_pooled:
             return Section(methods=_describe_single_imputer(view.study))
         figures = {}
-        if len(patterns):
+        if (patterns["variable"] != "").any():
             figures["missing_patterns"] = Plot(
                 _PATTERN_CAPTION, lambda: plots.plot_patterns(patterns)
             )
-        if len(values):
+        if (values["source"] == "imputed").any():
             figures["imputed_values"] = Plot(_VALUE_CAPTION, lambda: plots.plot_values(values))
         describe = _describe_multiple_imputation if is_pooled else _describe_single_imputer
         return Section(
@@ -93,29 +95,41 @@ class MissingValues(Analysis):
 
 def _collect_imputed_values(run: Run) -> tuple[Features, dict[str, Array]]:
     """Return the rows' predictors, and the values that the final fit or the scores rest on."""
-    sample, imputations = run.evaluator.sample, run.evaluator.imputations
+    sample, parts = run.evaluator.sample, [run.evaluator.imputations]
+    x, seed = sample.x, run.evaluator.context.learner_seed
     if run.training is not None:
-        sample, seed = run.refit_cohort.sample, run.evaluator.context.learner_seed
-        imputations = impute_sample(sample, seed)
-    if imputations is not None:
-        names = imputations.x.names
-        return imputations.x, {name: imputations.get_column(j) for j, name in enumerate(names)}
-    if run.training is None or not (is_missing := np.isnan(sample.x.values)).any():
-        return sample.x, {}
-    filled = fit_imputer(sample, seed).transform(sample.x)
-    return sample.x, {
+        has_test_table, sample = (
+            run.testing.frame is not run.training.frame,
+            run.refit_cohort.sample,
+        )
+        parts = [impute_sample(sample, seed), *parts * has_test_table]
+        x = attrs.evolve(x, values=np.vstack([sample.x.values, *[x.values] * has_test_table]))
+    if tables := [part for part in parts if part is not None]:
+        count = max(map(len, tables))  # each table has its own number of imputations
+        joined = Imputations.concatenate(
+            [attrs.evolve(t, values=t.values[np.arange(count) % len(t)]) for t in tables]
+        )
+        return joined.x, {name: joined.get_column(j) for j, name in enumerate(joined.x.names)}
+    if run.training is None or not (is_missing := np.isnan(x.values)).any():
+        return x, {}
+    filled = fit_imputer(sample, seed).transform(x)
+    return x, {
         name: filled.select([name]).values[is_missing[:, j]].T
-        for j, name in enumerate(sample.x.names)
+        for j, name in enumerate(x.names)
         if name in filled.names
     }
 
 
+def describe_pooling(count: int) -> str:
+    return (
+        f"The scores are pooled over {count:,} imputations, and describe performance in new people "
+        "who have every predictor. They assume that values are missing at random."
+    )
+
+
 def _describe_question(study: Mapping[str, Any]) -> str:
     if (count := study.get("imputations", 0)) > 1:
-        return (
-            f"The scores are pooled over {count:,} imputations, and describe performance in new "
-            "people who have every predictor. They assume that values are missing at random."
-        )
+        return describe_pooling(count)
     return (
         "The scores describe performance in new people who have gaps like these, handled in the "
         'same way. For people who have every predictor, use imputer="multiple".'
@@ -137,9 +151,10 @@ def _describe_multiple_imputation(study: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"Missing predictors were imputed {count:,} times by chained equations, from the other "
             "predictors, the outcome and any design columns, with predictive mean matching for "
-            "numbers and multinomial logistic regression for factors. Held-out rows were imputed "
-            "apart from the training rows."
+            "numbers and multinomial logistic regression for factors."
         )
+        if study.get("is_split", "splitter" in study):
+            yield "Held-out rows were imputed apart from the training rows."
     else:
         yield f"The table had been imputed {count:,} times. Imputed outcomes were not scored."
     yield "Estimates were pooled by Rubin's rules, with Barnard and Rubin's degrees of freedom."

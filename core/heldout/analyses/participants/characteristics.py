@@ -75,8 +75,8 @@ def describe_missing_predictors(cohort: Cohort, max_proportion: float) -> list[N
         if count > max_proportion * len(x)
     ]
     text = (
-        f"Predictors are missing in some of the {format_count(len(x))} analysed: "
-        f"{format_list(items)}."
+        f"Predictors are missing in over {max_proportion:.0%} of the {format_count(len(x))} "
+        f"analysed: {format_list(items)}."
     )
     if not is_multiple(cohort.roles.imputer):
         text += " The model may perform differently where they are recorded."
