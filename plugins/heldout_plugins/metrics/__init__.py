@@ -37,7 +37,6 @@ def heldout_metrics() -> list[type[heldout.Metric]]:
         errors.StandardizedMeanSquaredError,
         errors.ExplainedVariance,
         errors.Correlation,
-        errors.LinearSlope,
         errors.MeanError,
         errors.ErrorVariance,
         errors.PredictionVariance,
@@ -60,6 +59,7 @@ def heldout_metrics() -> list[type[heldout.Metric]]:
         calibration.CalibrationInTheLarge,
         calibration.JointIntercept,
         calibration.CalibrationSlope,
+        errors.LinearSlope,  # after the binary metric of its name, which serves other outcomes
         calibration.IntegratedCalibrationIndex,
         calibration.MedianCalibrationError,
         calibration.Percentile90CalibrationError,

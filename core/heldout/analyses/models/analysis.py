@@ -148,7 +148,7 @@ def _build_coefficient_blocks(view: ResultView) -> Iterator[Block]:
             blocks += _build_coefficient_table(view, rows)
         blocks += map(Preformatted, equations.loc[equations["learner"] == learner, "equation"])
         if blocks:
-            rows_used = "all analysed rows" if "learners" in view.study else "its training rows"
+            rows_used = "all analysed rows" if "learners" in view.study else "its development data"
             yield Details(f"{learner}: the model fitted to {rows_used}", blocks)
 
 
