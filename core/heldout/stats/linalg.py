@@ -20,18 +20,17 @@ def compute_weighted_gram(columns: Array, weights: Array) -> Array:
     Returns:
         A symmetric matrix, shape (k, k).
     """
-    roots = np.sqrt(weights)[:, None]
+    if len(columns) <= _BLOCK_ROW_COUNT:
+        # BLAS computes only one triangle of the product of a matrix with its transpose.
+        scaled = columns.T * np.sqrt(weights)
+        return np.asarray(scaled @ scaled.T)
 
     def sum_blocks(blocks: list[slice]) -> Array:
         total = np.zeros((columns.shape[1],) * 2)
         for rows in blocks:
-            # BLAS computes only one triangle of the product of a matrix with its transpose.
-            scaled = columns[rows] * roots[rows]
-            total += scaled.T @ scaled
+            total += compute_weighted_gram(columns[rows], weights[rows])
         return total
 
-    if len(columns) <= _BLOCK_ROW_COUNT:
-        return sum_blocks([slice(None)])
     totals = map_in_threads(sum_blocks, _split_tasks(columns), columns.size // MIN_CELLS_PER_THREAD)
     return sum(totals[1:], totals[0])
 

@@ -43,13 +43,17 @@ class LogisticProblem:
             Under separation they are finite, and the fitted probabilities have converged.
         """
         start = np.zeros((1, len(self.terms))) if start is None else start
-        weights, identity = np.ascontiguousarray(weights), np.eye(len(self.terms))
+        weights = np.ascontiguousarray(weights)
         first, second, pair_indices = _list_term_pairs(len(self.terms))
         products = self.terms[first]
         for row, term_index in zip(products, second, strict=True):
             row *= self.terms[term_index]
+        # Large collinear terms absorb an absolute ridge in rounding, and leave it singular.
+        products[first == second] *= 1 + 1e-13
         target, total = weights @ (self.terms * self.y).T, weights.sum(axis=1) + 1e-300
-        initial, pending = np.repeat(start, len(weights), axis=0), np.arange(len(weights))
+        ridges = np.multiply.outer(1e-14 * total, first == second)
+        min_decrements = _DECREMENT_TOLERANCE * total
+        initial, pending = start.repeat(len(weights), axis=0), np.arange(len(weights))
 
         def compute_step(coefficients: Array) -> NewtonStep[Array]:
             nonlocal pending
@@ -59,21 +63,20 @@ class LogisticProblem:
                 fitted = weights @ (self.terms * p).T
                 upper_triangle = (weights * (p * (1 - p))) @ products.T
             else:
-                p = self.predict_probabilities(coefficients[active])
+                p = self.predict_probabilities(coefficients.take(active, axis=0))
                 expected = weights.take(active, axis=0)
                 fitted = np.multiply(expected, p, out=expected) @ self.terms.T
                 expected *= np.subtract(1, p, out=p)
                 upper_triangle = expected @ products.T
-            gradient, hessian = target[active] - fitted, upper_triangle.take(pair_indices, axis=1)
-            hessian += 1e-14 * total[active, None, None] * identity
-            # Large collinear terms absorb an absolute ridge in rounding, and leave it singular.
-            hessian *= 1 + 1e-13 * identity
+            upper_triangle += ridges.take(active, axis=0)
+            gradient = target.take(active, axis=0) - fitted
+            hessian = upper_triangle.take(pair_indices, axis=1)
             step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
             step_size = np.abs(step @ self._probe_terms).max(axis=1)
-            decrement = np.vecdot(gradient, step) / total[active]
-            pending = active[(step_size > _STEP_TOLERANCE) & (decrement > _DECREMENT_TOLERANCE)]
+            is_improving = np.vecdot(gradient, step) > min_decrements[active]
+            pending = active[(step_size > _STEP_TOLERANCE) & is_improving]
             oversized = active[step_size > _MAX_UNCHECKED_STEP]
-            change = np.zeros_like(coefficients)
+            change = np.zeros(coefficients.shape)
             change[active] = step
 
             def move(fractions: Array) -> Array:
@@ -92,6 +95,7 @@ class LogisticProblem:
         coefficients[pending] = np.nan
         return coefficients
 
+    @np.errstate(over="ignore")
     def predict_probabilities(self, coefficients: Array) -> Array:
         """Compute fitted probabilities.
 
@@ -103,8 +107,7 @@ class LogisticProblem:
         """
         fitted = -coefficients @ self.terms
         fitted -= self.offset
-        with np.errstate(over="ignore"):
-            np.exp(fitted, out=fitted)
+        np.exp(fitted, out=fitted)
         fitted += 1
         return np.reciprocal(fitted, out=fitted)
 
@@ -118,7 +121,7 @@ class LogisticProblem:
     def _compute_loss(self, weights: Array, coefficients: Array) -> Array:
         log_odds = coefficients @ self.terms + self.offset
         loss = np.log1p(np.exp(-np.abs(log_odds))) + log_odds * ((log_odds > 0) - self.y)
-        return np.asarray(np.einsum("vr,vr->v", weights, loss))
+        return np.asarray(np.vecdot(weights, loss))
 
 
 @cache

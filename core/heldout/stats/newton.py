@@ -40,9 +40,9 @@ def run_newton[T](
     for _ in range(max_iterations):
         if (step := compute_step(current)) is None:
             break
-        fraction, trial = np.asarray(1.0), step.move(1.0)
+        trial = step.move(1.0)
         if step.compute_loss is not None:
-            loss = step.compute_loss(current)
+            fraction, loss = np.asarray(1.0), step.compute_loss(current)
             for _ in range(_MAX_HALVINGS):
                 if np.all(is_accepted := step.compute_loss(trial) <= loss + 1e-12 * abs(loss)):
                     break

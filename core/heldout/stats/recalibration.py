@@ -76,8 +76,8 @@ class Recalibration:
         prediction = rows.prediction
         logit, weights = prediction.logit, rows.weights.matrix[0]
         # Rounded, so that rounding error cannot produce a slope among tied values.
-        within = np.round(rows.within_folds(logit), 11)
-        centre = float(np.average(logit, weights=weights))
+        within = rows.within_folds(logit).round(11)
+        centre = float((weights * logit).sum() / weights.sum())
         return cls(
             rows.y,
             prediction.p,
@@ -248,10 +248,9 @@ class Recalibration:
 
     def _has_overlap(self, weights: Weights) -> Mask:
         """Return whether no threshold separates the classes, so that the slope is finite."""
-        ranges = []
+        ranges, is_weighted = [], np.ascontiguousarray(weights.matrix > 0)
         for outcome in (0, 1):
-            mask = (weights.matrix > 0) & (self.y == outcome)
-            x = np.where(np.ascontiguousarray(mask), self.within, np.nan)
+            x = np.where(is_weighted & (self.y == outcome), self.within, np.nan)
             ranges.append((np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)))
         (low0, high0), (low1, high1) = ranges
         return np.asarray((low1 < high0) & (low0 < high1))
@@ -259,7 +258,7 @@ class Recalibration:
 
 def _estimate_fold_shifts(rows: Rows, logit: Array) -> Array:
     weights, zeros = rows.weights.matrix[0], np.broadcast_to(0.0, len(rows))
-    if np.ptp(rows.fold) == 0 or not 0 < rows.weights.mean(rows.y)[0] < 1:
+    if (rows.fold == rows.fold[0]).all() or not 0 < rows.weights.mean(rows.y)[0] < 1:
         return zeros
     fold = np.unique(rows.fold, return_inverse=True)[1]
     overall = LogisticProblem(np.ones((1, len(rows))), logit, rows.y)

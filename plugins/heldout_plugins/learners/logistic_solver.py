@@ -59,7 +59,7 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
         indicators: Each row's membership of each other class, shape (classes - 1, rows).
         weights: The case weights, shape (rows,).
     """
-    total, null_model = weights.sum(), _fit_null_model(terms, design, indicators, weights)
+    total, null_model = float(weights.sum()), _fit_null_model(terms, design, indicators, weights)
     is_dense = len(indicators) == 1 or null_model[0].size <= MAX_DENSE_COEFFICIENTS
     information, divergent_count, last_decrement = None, 0, np.inf
 
@@ -77,12 +77,13 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
         coefficients, log_odds, p, score = current
         if is_dense:
             information = _compute_information(terms, design, p, weights)
-            damped = information + np.eye(score.size) * (_MIN_INFORMATION * total)
+            damped = information.copy()
+            damped.ravel()[:: score.size + 1] += _MIN_INFORMATION * total
             step = scipy.linalg.lapack.dgesv(damped, score.reshape(-1, 1))[2].reshape(score.shape)
         else:
             step = _solve_iteratively(terms, design, p, weights, score)
         change = terms.unrotate(step) @ design.T
-        max_change, decrement = max(change.max(), -change.min()), float(np.vdot(score, step))
+        max_change, decrement = float(np.abs(change).max()), float(np.vdot(score, step))
         if max_change < _CHANGE_TOLERANCE or (abs(decrement) < 1e-16 and max_change < 1e-3):
             return NewtonStep(lambda _: current._replace(coefficients=coefficients + step), True)
         is_level = decrement < 1e-9 + 10 * _MIN_INFORMATION * total

@@ -10,6 +10,7 @@ from heldout.stats import compute_weighted_gram
 
 # A product of two hazard ratios within this bound neither overflows nor underflows.
 _MAX_LOG_RATIO = 300.0
+_MAX_CELLS_PER_BLOCK = 2**14  # a block of columns stays in the CPU cache
 
 
 def compute_hazard_ratios(log_ratios: Array) -> Array:
@@ -132,23 +133,32 @@ class RiskSets:
 
     def _compute_means(self, columns: Array, likelihood: Likelihood) -> Array:
         """Return the risk-weighted mean of `columns` in each term's risk set."""
-        means = np.empty((len(self._groups), columns.shape[1]), order="F")
-        for j, column in enumerate(columns.T):
-            means[:, j] = self._sum_over_risk_sets(column * likelihood.risks)
-        means /= likelihood.denominators[:, None]
-        return means
+        means = np.empty((columns.shape[1], len(self._groups)))
+        width = max(_MAX_CELLS_PER_BLOCK // len(columns), 1)
+        for block in (slice(j, j + width) for j in range(0, len(means), width)):
+            means[block] = self._sum_over_risk_sets(columns.T[block] * likelihood.risks)
+        means /= likelihood.denominators
+        return means.T
 
     def _sum_over_risk_sets(self, values: Array) -> Array:
-        sums = np.cumulative_sum(values, include_initial=True)
-        whole = sums[self._stops]
-        return np.asarray(whole - self._fractions * (whole - sums[self._starts]))
+        """Sum along the last axis, which has an entry for each row."""
+        sums = _accumulate_from_zero(values)
+        whole = sums.take(self._stops, axis=-1)
+        return np.asarray(whole - self._fractions * (whole - sums.take(self._starts, axis=-1)))
 
     def _sum_by_time(self, terms: Array) -> Array:
         return np.bincount(self._groups, terms).astype(np.float64, copy=False)
 
     def _sum_while_at_risk(self, terms: Array) -> Array:
         """For each row, sum `terms` over the risk sets that hold it, by the fraction held."""
-        sums = np.cumulative_sum(self._sum_by_time(terms)[::-1], include_initial=True)[::-1]
+        sums = _accumulate_from_zero(self._sum_by_time(terms)[::-1])[::-1]
         totals = sums[self.row_groups]
         totals[self._event_rows] -= self._sum_by_time(terms * self._fractions)[self._event_groups]
         return np.asarray(totals)
+
+
+def _accumulate_from_zero(values: Array) -> Array:
+    """`np.cumulative_sum(values, axis=-1, include_initial=True)`, without its overhead."""
+    sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
+    np.add.accumulate(values, axis=-1, out=sums[..., 1:])
+    return sums
