@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import attrs
@@ -63,6 +64,24 @@ class Column:
             IndexError: If `value` is beyond the last level.
         """
         return ColumnValues(np.empty(0), self.levels).get_label(value)
+
+    def decode(self, values: Array) -> Array | pd.Categorical:
+        """Convert encoded values to those of a frame's column.
+
+        Args:
+            values: Numbers or level indices, shape (rows,). Missing cells are NaN.
+
+        Returns:
+            A factor's labels. For a numeric column, `values` itself.
+        """
+        if self.levels is None:
+            return values
+        codes = np.where(np.isnan(values), -1, values).astype(np.intp)
+        return pd.Categorical.from_codes(codes, dtype=self._dtype)
+
+    @cached_property
+    def _dtype(self) -> pd.CategoricalDtype:
+        return pd.CategoricalDtype(pd.Index(self.levels or ()))
 
     def encode(self, series: pd.Series[Any]) -> Array:
         """Encode new data with this column's levels.
@@ -187,13 +206,8 @@ class Features:
         Returns:
             A new frame, shape (rows, columns), in which factors are pandas categoricals.
         """
-        series: dict[str, Any] = {}
-        for column, values in zip(self.columns, self.values.T, strict=True):
-            series[column.name] = values
-            if column.levels is not None:
-                codes = np.nan_to_num(values, nan=-1).astype(np.intp)
-                series[column.name] = pd.Categorical.from_codes(codes, pd.Index(column.levels))
-        return pd.DataFrame(series, copy=True)
+        pairs = zip(self.columns, self.values.T, strict=True)
+        return pd.DataFrame({c.name: c.decode(values) for c, values in pairs}, copy=True)
 
     def take(self, rows: Index | Mask | slice) -> Self:
         """Select rows.

@@ -188,9 +188,7 @@ class FormulaLearner(heldout.Learner):
 
 def _build_raw_design(formula: FittedFormula | None, x: Features) -> Array:
     """Return a new column-major matrix."""
-    if formula is not None:
-        return np.array(formula.build_design(x), order="F")
-    return x.design(intercept=True)
+    return x.design(intercept=True) if formula is None else formula.build_design(x)
 
 
 def _find_centre(design: Array, proportions: Array) -> tuple[Array, Array]:

@@ -1,14 +1,15 @@
-"""Categorical terms, encoded by the levels of the training rows."""
+"""The columns of a formula's factors. A categorical one has the levels of the training rows."""
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
 import pandas as pd
 lazy from formulaic import FactorValues
 lazy from formulaic.transforms.contrasts import Contrasts, PolyContrasts, TreatmentContrasts
+lazy from formulaic.utils.cast import as_columns
 
 import heldout
 from heldout import Array
@@ -27,6 +28,48 @@ def decode_numeric_factor(value: Any) -> Any:
 
 def _is_factor(value: Any) -> bool:
     return isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
+
+
+@attrs.frozen
+class FactorSchema:
+    """What the names and the coding of a factor's columns depend on.
+
+    Attributes:
+        labels: The levels, or the subscripts of a basis. None for a vector.
+        contrasts: formulaic's contrasts, if the factor is categorical.
+        metadata: formulaic's description of a basis.
+    """
+
+    labels: list[Any] | None = attrs.field(default=None, eq=repr)  # 1 and True differ in name
+    contrasts: Any = attrs.field(default=None, eq=repr)
+    metadata: Any = attrs.field(default=None, eq=repr)
+
+    def wrap_columns(self, columns: Array) -> Any:
+        """Return `columns`, shape (labels, rows), as a factor for formulaic."""
+        if self.labels is None:
+            return columns[0]
+        if self.contrasts is None:
+            return FactorValues(dict(zip(self.labels, columns, strict=True)), self.metadata)
+
+        def apply_contrasts(values: Any, reduced_rank: bool, **unused: Any) -> Any:
+            return self.contrasts.apply(pd.DataFrame(values.T), self.labels, reduced_rank, "numpy")
+
+        return FactorValues(
+            columns, kind="categorical", spans_intercept=True, encoder=apply_contrasts
+        )
+
+
+class FactorColumns(NamedTuple):
+    """A factor in some rows: a vector, a basis, or an indicator of each level."""
+
+    schema: FactorSchema
+    columns: Array  # shape (labels, rows)
+
+    @classmethod
+    def from_basis(cls, basis: Any) -> Self:
+        columns = as_columns(basis := FactorValues(basis))
+        schema = FactorSchema(list(columns), metadata=basis.__formulaic_metadata__)
+        return cls(schema, np.array(list(columns.values()), np.float64))
 
 
 @attrs.frozen(eq=False)
@@ -76,8 +119,8 @@ class CategoricalTerm:
         proportions = [float(observed[level] / totals.sum()) for level in levels]
         return {"levels": levels, "proportions": proportions}
 
-    def encode(self, state: State) -> Any:
-        """Return the term for formulaic. A level that is not in `state` gets the mean encoding."""
+    def encode(self, state: State) -> FactorColumns:
+        """Return each level's indicator. A level that is not in `state` gets their means."""
         levels = state["levels"]
         contrasts = self.contrasts
         if contrasts is None or self.lacks_reference(levels):
@@ -85,15 +128,9 @@ class CategoricalTerm:
         indices = {level: index for index, level in enumerate(levels)}
         lookup = np.array([indices.get(label, -1) for label in self.values.categories.tolist()])
         codes = lookup[self.values.codes]
-
-        def apply_contrasts(values: Any, reduced_rank: bool, **unused: Any) -> Any:
-            indicators = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
-            indicators[codes < 0] = state["proportions"]
-            return contrasts.apply(pd.DataFrame(indicators), levels, reduced_rank, output="numpy")
-
-        return FactorValues(
-            codes, kind="categorical", spans_intercept=True, encoder=apply_contrasts
-        )
+        indicators = (codes == np.arange(len(levels))[:, None]).astype(np.float64)
+        indicators.T[codes < 0] = state["proportions"]
+        return FactorColumns(FactorSchema(list(levels), contrasts), indicators)
 
     def lacks_reference(self, levels: list[Any]) -> bool:
         """Return whether the contrasts name a reference level that is not in `levels`."""

@@ -12,8 +12,9 @@ import pandas as pd
 import heldout
 from heldout import Array, Features, Sample
 from heldout_plugins.learners.formulas.expressions import Scope
-from heldout_plugins.learners.formulas.factors import CategoricalTerm
+from heldout_plugins.learners.formulas.factors import CategoricalTerm, FactorColumns, FactorSchema
 from heldout_plugins.learners.formulas.inspection import rewrite_powers
+from heldout_plugins.learners.formulas.layout import get_layout
 from heldout_plugins.learners.formulas.parsing import MAX_COLUMN_COUNT, parse_formula, split_call
 from heldout_plugins.learners.formulas.transforms import BASIS_FUNCTIONS, MAX_BASIS_SIZE, State
 
@@ -45,14 +46,10 @@ class FittedFormula:
         """Learn knots, centres and levels. A row with a count acts as repeated rows."""
         parse_formula(text)  # `rewrite_powers` requires valid syntax
         rows, formula = sample.repeated(), cls(rewrite_powers(text, sample.x), {}, {}, ())
-        values = formula._evaluate_factors(rows.x, rows.case_weights)
-        spec, parsed = formula._assemble_matrix(values, len(rows))[1], parse_formula(formula.text)
-        predictors = tuple(
-            tuple(name for name in rows.x.names if name in parsed.list_variables(part.term))
-            for part in spec.structure
-            for _ in part.columns
-        )
-        return attrs.evolve(formula, names=tuple(spec.column_names), term_predictors=predictors)
+        layout = get_layout(formula.text, formula._evaluate_factors(rows.x, rows.case_weights))
+        names = rows.x.names
+        predictors = tuple(tuple(n for n in names if n in read) for read in layout.variables)
+        return attrs.evolve(formula, names=layout.names, term_predictors=predictors)
 
     def list_spline_terms(self) -> list[str]:
         """Return the columns that hold part of a spline's or a polynomial's basis."""
@@ -66,13 +63,15 @@ class FittedFormula:
         return all(state["levels"] == factors[key]["levels"] for key, state in self.factors.items())
 
     def build_design(self, x: Features) -> Array:
-        """Return the design matrix, shape (rows, len(names))."""
-        matrix, spec = self._assemble_matrix(self._evaluate_factors(x), len(x))
-        if (names := tuple(spec.column_names)) != self.names:
+        """Return a new column-major design matrix, shape (rows, len(names))."""
+        layout = get_layout(self.text, factors := self._evaluate_factors(x))
+        if (names := layout.names) != self.names:
             raise heldout.DataError(
                 f"The formula {self.text!r} gives the columns {names}, but was fitted with "
                 f"{self.names}."
             )
+        with np.errstate(all="ignore"):
+            matrix = layout.build_matrix(factors, len(x))
         if not (is_finite := np.isfinite(matrix)).all():
             index = is_finite.all(axis=0).argmin()
             raise heldout.DataError(
@@ -120,11 +119,18 @@ class FittedFormula:
             if not is_aligned or not math.isclose(proportions.sum(), 1):
                 raise ValueError(f"{key} must have distinct levels whose proportions sum to 1")
 
-    def _evaluate_factors(self, x: Features, weights: Array | None = None) -> dict[str, Any]:
+    def _evaluate_factors(
+        self, x: Features, weights: Array | None = None
+    ) -> dict[str, FactorColumns]:
         """Return the value of each factor. Given training `weights`, first learn the states."""
         parsed = parse_formula(self.text)
-        frame = x.select([name for name in x.names if name in parsed.variables]).frame()
-        scope = Scope(dict(frame.items()), self.transforms, weights is not None)  # type: ignore[arg-type]
+        variables = parsed.variables
+        columns = {
+            column.name: column.decode(values)
+            for column, values in zip(x.columns, x.values.T, strict=True)
+            if column.name in variables
+        }
+        scope = Scope(columns, self.transforms, weights is not None)
         values, widths = {}, {}
         for name, evaluate in parsed.evaluators.items():
             try:
@@ -137,7 +143,7 @@ class FittedFormula:
                     widths[name] = max(len(self.factors[name]["levels"]), 2)
                     value = value.encode(self.factors[name])
                 else:
-                    widths[name] = len(value) if isinstance(value, dict) else value[0].size
+                    widths[name] = len(value.columns)
             except Exception as error:
                 raise heldout.DataError(
                     f"The term {name} of `formula` cannot be computed: {error}"
@@ -149,23 +155,16 @@ class FittedFormula:
         )
         return values
 
-    def _assemble_matrix(self, values: Mapping[str, Any], row_count: int) -> tuple[Array, Any]:
-        """Return the matrix, and formulaic's description of its columns."""
-        matrix = parse_formula(self.text).terms.get_model_matrix(
-            pd.DataFrame(index=range(row_count)), context=values, output="numpy", na_action="ignore"
-        )
-        return np.asarray(matrix, dtype=np.float64), matrix.model_spec
 
-
-def _convert_value(value: Any, row_count: int) -> Any:
-    """Return a categorical term, a basis, or one float for each row."""
+def _convert_value(value: Any, row_count: int) -> CategoricalTerm | FactorColumns:
+    """Return a categorical term, or the columns of a basis or a vector."""
     if isinstance(value, dict) or (isinstance(value, np.ndarray) and value.ndim == 2):
-        return value
+        return FactorColumns.from_basis(value)
     if not isinstance(value, CategoricalTerm):
-        series = pd.Series(value, index=range(row_count))
-        if pd.api.types.is_numeric_dtype(series):
-            return series.to_numpy(np.float64)
-        value = CategoricalTerm(series)
+        vector = value if np.ndim(value) else np.full(row_count, value)
+        if pd.api.types.is_numeric_dtype(vector.dtype):
+            return FactorColumns(FactorSchema(), np.asarray(vector, np.float64)[None])
+        value = CategoricalTerm(vector)
     if missing_count := (value.values.codes < 0).sum():
         raise ValueError(f"it has no level in {missing_count} rows.")
     return value

@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 
 import heldout
 from heldout.stats import build_natural_spline
+from heldout_plugins.learners.formulas.factors import FactorSchema
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.regression import Logistic
 from heldout_plugins.learners.terms import Terms
@@ -46,6 +47,23 @@ def test_design_matches_formulaic_and_is_independent_of_other_rows(formula):
     expected = formulaic.Formula(formula).get_model_matrix(SAMPLE.x.frame()).to_numpy(float)
     np.testing.assert_allclose(fitted.build_design(SAMPLE.x), expected, atol=1e-12)
     np.testing.assert_allclose(fitted.build_design(SAMPLE.x.take([7])), expected[[7]], atol=1e-12)
+
+
+def test_refit_with_the_same_levels_does_not_run_formulaic(monkeypatch):
+    formula = "rcs(age, 4) * C(site, Sum) + exposed"
+    expected = fit_formula(formula).names
+    monkeypatch.delattr(formulaic.SimpleFormula, "get_model_matrix")
+    refitted = fit_formula(formula, DATA[:200])
+    assert refitted.build_design(SAMPLE.x).shape == (len(DATA), len(expected))
+
+
+def test_cached_layout_follows_the_levels_and_their_types():
+    def list_names(levels):
+        return fit_formula("C(site)", DATA.assign(site=np.resize(levels, len(DATA)))).names[1:]
+
+    assert list_names(["a", "b", "c"]) == ("C(site)[T.b]", "C(site)[T.c]")
+    assert list_names(["a", "c"]) == ("C(site)[T.c]",)
+    assert FactorSchema([0, 1]) != FactorSchema([False, True])
 
 
 @pytest.mark.parametrize(
