@@ -110,6 +110,10 @@ class CategoricalTerm:
         levels = [level for level in self.levels or observed if level in observed]
         if unlisted := [label for label in observed if label not in levels]:
             raise heldout.DataError(f"`levels` of C() in `formula` must also list {unlisted}.")
+        if reserved := [level for level in levels if str(level).startswith("__")]:
+            raise heldout.DataError(
+                f"formulaic omits the column of a level that starts with '__'. Rename {reserved}."
+            )
         if self.lacks_reference(levels):
             warnings.warn(
                 f"the reference level {self.contrasts.base!r} of C() is absent from the training "

@@ -80,6 +80,12 @@ def test_row_dependent_term_is_rejected_before_fitting(term):
         run_formula(f"exposed + {term}")
 
 
+def test_level_that_formulaic_would_merge_with_the_reference_is_rejected():
+    data = DATA.assign(site=DATA.site.replace({"a": "A", "b": "__other"}))
+    with pytest.raises(heldout.DataError, match=r"Rename \['__other'\]"):
+        fit_formula("site", data)
+
+
 def test_spline_extrapolates_beyond_training_range():
     data = DATA.assign(sbp=(DATA.age / 10) ** 3)
     learner = {"name": "linear", "formula": "bs(age, df=4)"}
