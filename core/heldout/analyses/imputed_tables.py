@@ -47,7 +47,7 @@ def _pool_table(name: str, tables: _Tables) -> pd.DataFrame:
         values, dtype = _stack(tables, column), pooled[column].dtype
         with np.errstate(invalid="ignore"):
             mean = np.where((values == values[0]).all(axis=0), values[0], values.mean(axis=0))
-        pooled[column] = mean if dtype.kind == "f" else mean.round().astype(dtype)
+        pooled[column] = mean if dtype.kind == "f" else mean.round().astype(str(dtype))
     if name in _ERROR_RULES and len(tables) > 1:
         return pooled.assign(**_ERROR_RULES[name](pooled, tables))
     return pooled

@@ -15,6 +15,7 @@ from heldout.errors import SettingsError, format_list
 from heldout.fitted.fit import Fit
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.labels import Label, to_label
+from heldout.outcomes import OUTCOME_TYPES
 from heldout.outcomes.declared import DeclaredSchema, declare_outcome
 from heldout.outcomes.survival.times import parse_horizons
 from heldout.registry.registry import get_registry
@@ -78,9 +79,10 @@ def define_fit(
     """
     if (time is None) != (baseline_survival is None):
         raise SettingsError("A Cox model needs both `time` and `baseline_survival`.")
-    if outcome_kind == "continuous" and sd is None:
+    outcome_type = OUTCOME_TYPES.get(str(outcome_kind))
+    if outcome_type and not outcome_type.has_classes and sd is None:
         raise SettingsError("A continuous outcome needs `sd`, the residual standard deviation.")
-    if sd is not None and outcome_kind not in (None, "continuous"):
+    if outcome_type and outcome_type.has_classes and sd is not None:
         raise SettingsError(f"`sd` is for a continuous outcome; got {outcome_kind=}.")
     for keyword, value in {"levels": levels, "baseline_survival": baseline_survival}.items():
         if not isinstance(value, Mapping | None):

@@ -89,7 +89,7 @@ class LongForm:
         self, outcomes: Sequence[str], design: Sequence[str], others: Sequence[str]
     ) -> pd.DataFrame:
         """Return one row for each person, with the imputed cells of these columns empty again."""
-        frame = self.frame.iloc[self.indices[0]].reset_index(drop=True)
+        frame: pd.DataFrame = self.frame.iloc[self.indices[0]].reset_index(drop=True)
         for name in (*outcomes, *design, *others):
             series = get_column(self.frame, name, allow_ambiguous=True)
             values = read_labels(series).values

@@ -1,6 +1,7 @@
 """How often a new person's row equals a used row by chance."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,6 @@ def _exchange_values(values: Array, donors: Array) -> Iterator[Hashes]:
             yield hash_rows(list(synthetic.T))
 
 
-def _find_members(hashes: Hashes, index: pd.Index[int]) -> Mask:
+def _find_members(hashes: Hashes, index: pd.Index[Any]) -> Mask:
     """Return `np.isin(hashes, index)`, from a hash table that `index` builds only once."""
     return index.get_indexer(pd.Index(hashes)) >= 0

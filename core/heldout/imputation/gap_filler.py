@@ -214,7 +214,7 @@ def _learn_margin(column: Column, values: Array, imputed: Array, shares: Array) 
     distinct = np.unique(pooled)
     if column.levels is not None or len(distinct) <= _MAX_DISCRETE_VALUES:
         observed, counts = np.unique(values[~is_missing], return_counts=True)
-        return DiscreteMargin(observed[counts >= min(_MIN_LEVEL_ROW_COUNT, counts.max())])
+        return DiscreteMargin(observed[counts >= min(_MIN_LEVEL_ROW_COUNT, int(counts.max()))])
     imputed_shares = np.tile(shares[is_missing] / len(imputed), len(imputed))
     weights = np.append(shares[~is_missing], imputed_shares) * len(values)
     quantiles = compute_weighted_quantiles(pooled, weights, scipy.special.ndtr(_KNOT_SCORES))[0]

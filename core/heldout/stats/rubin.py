@@ -146,4 +146,5 @@ def _scale_deviations(estimates: Array) -> Array:
     with np.errstate(invalid="ignore"):
         deviations = estimates - estimates.mean(axis=0)
         is_rounding = np.abs(deviations) <= 1e-13 * np.abs(estimates)
-    return np.where(is_rounding, 0, deviations) * np.sqrt((1 + 1 / count) / max(count - 1, 1))
+    factor = ((1 + 1 / count) / max(count - 1, 1)) ** 0.5
+    return np.asarray(np.where(is_rounding, 0, deviations) * factor)

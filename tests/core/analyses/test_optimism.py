@@ -176,7 +176,7 @@ def test_study_of_fixed_models_scores_all_rows():
     row = run_study(data, learners=[fit], metrics="auc").metrics.iloc[0]
     assert (row.n, row.estimate) == (
         400,
-        pytest.approx(roc_auc_score(data.y, fit.predict(data).mean)),
+        pytest.approx(roc_auc_score(data.y, fit.predict(data, uncertainty="conditional").mean)),
     )
     assert run_study(data, learners=[fit]).study["default_thresholds"][0] == pytest.approx(
         simulate_cohort(seed=1).y.mean()

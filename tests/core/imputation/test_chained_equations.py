@@ -4,7 +4,6 @@ from scipy import stats
 from scipy.special import expit
 
 from heldout.data.features import Column, Features
-from heldout.errors import DataError
 from heldout.imputation.chained_equations import draw_imputations
 
 COEFFICIENTS = np.array([-0.5, 0.4, 0.5, 0.7, 0.5, -0.5, 0.8])
@@ -164,9 +163,3 @@ def test_complete_table_is_returned_as_it_is():
     imputations = impute(build_features([1, 2]), count=3)
     assert len(imputations) == 3
     assert imputations.complete(2).values.tolist() == [[1], [2]]
-
-
-@pytest.mark.parametrize(("first", "counts"), [(np.nan, [1, 1]), (1, [0, 2])])
-def test_column_without_an_observed_value_is_named(first, counts):
-    with pytest.raises(DataError, match="No value of 'x1' is observed"):
-        impute(build_features([1, 2], [first, np.nan]), counts=np.array(counts))

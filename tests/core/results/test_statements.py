@@ -86,6 +86,7 @@ def test_methods_describe_every_step(tmp_path):
     steps = {
         "imputer": "median",
         "optimism_resampler": make_bootstrap(4),
+        "splitter": "holdout",
         "censoring_learner": "cox",
         "importance": True,
     }

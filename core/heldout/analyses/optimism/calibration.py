@@ -32,7 +32,8 @@ class BinnedCurve:
     def from_predictions(cls, predicted: Array) -> Self:
         """Cover the 1st to the 99th percentile of `predicted`."""
         edges = np.unique(np.quantile(predicted, np.arange(1, _BIN_COUNT) / _BIN_COUNT))
-        grid = np.unique(np.linspace(*np.quantile(predicted, [0.01, 0.99]).tolist(), _GRID_SIZE))
+        low, high = np.quantile(predicted, [0.01, 0.99]).tolist()
+        grid = np.unique(np.linspace(low, high, _GRID_SIZE))
         centres = np.r_[edges[0], (edges[1:] + edges[:-1]) / 2, edges[-1]]
         quantiles = np.quantile(predicted, np.linspace(0, 1, 201))
         widths = np.quantile(np.abs(quantiles[:, None] - grid), _SPAN, axis=0)
