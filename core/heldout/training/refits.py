@@ -1,9 +1,11 @@
 """The one refit loop: fit a learner to each replicate, in parallel and with checkpoints."""
 
 import abc
+import contextlib
+import itertools
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ from heldout.training.trained import Trained, train
 _TASKS_PER_WORKER = 6
 _MAX_REFITS_PER_TASK = 50
 _MAX_REPORTED_NOTES = 3
+_BATCH_SIZE, _MAX_BATCHED_CELLS = 16, 50_000
 
 
 class Measurement(NamedTuple):
@@ -79,6 +82,14 @@ class Refits:
         self.sums = self.sums + other.sums
         self.notes += other.notes
         self.errors += other.errors
+
+    @contextlib.contextmanager
+    def record_errors(self) -> Iterator[None]:
+        """Add an exception to `errors`, and suppress it."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(describe_error(error))
 
     def summarize_notes(self) -> list[str]:
         """Return the most frequent notes with their counts."""
@@ -170,18 +181,19 @@ def _refit_block(
     learner: Learner, statistic: RefitStatistic, block: range, seed: int, replicates: Replicates
 ) -> Refits:
     refits, sample = _allocate_refits(len(block), statistic), replicates.sample
-    for offset, index in enumerate(block):
-        (counts,) = replicates.draw(range(index, index + 1))
-        resample = sample.resample(counts)
-        if len(resample) == 0 or np.ptp(resample.y) == 0 or not statistic.is_defined(resample):
-            continue
-        try:
-            measured = statistic.measure(
-                train(learner, reduce_imputations(resample), seed), resample, sample, counts
-            )
-        except Exception as error:
-            refits.errors.append(describe_error(error))
-        else:
-            single = Refits(measured.values[None], measured.summands, Counter(measured.notes))
-            refits.merge(range(offset, offset + 1), single)
+    # Each stage runs for several refits in turn, so that its code stays in the CPU's caches. Their
+    # resamples and models are in memory together, so they must be small.
+    is_small = learner.parametric and sample.x.values.size <= _MAX_BATCHED_CELLS
+    for batch in itertools.batched(block, _BATCH_SIZE if is_small else 1, strict=False):
+        draws = {index: replicates.draw(range(index, index + 1))[0] for index in batch}
+        resamples, models = {index: sample.resample(draws[index]) for index in batch}, {}
+        for index, resample in resamples.items():
+            if len(resample) and np.ptp(resample.y) and statistic.is_defined(resample):
+                with refits.record_errors():
+                    models[index] = train(learner, reduce_imputations(resample), seed)
+        for index, model in models.items():
+            with refits.record_errors():
+                measured = statistic.measure(model, resamples[index], sample, draws[index])
+                single = Refits(measured.values[None], measured.summands, Counter(measured.notes))
+                refits.merge(range(offset := index - block.start, offset + 1), single)
     return refits
