@@ -30,6 +30,10 @@ def _is_factor(value: Any) -> bool:
     return isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
 
 
+def _to_categorical(values: Any) -> pd.Categorical:
+    return values if isinstance(values, pd.Categorical) else pd.Categorical(values)
+
+
 @attrs.frozen
 class FactorSchema:
     """What the names and the coding of a factor's columns depend on.
@@ -76,7 +80,7 @@ class FactorColumns(NamedTuple):
 class CategoricalTerm:
     """The value of `C(values, contrasts, levels=...)`, or of any term that holds labels."""
 
-    values: pd.Categorical = attrs.field(converter=pd.Categorical)
+    values: pd.Categorical = attrs.field(converter=_to_categorical)
     contrasts: Any = None
     levels: list[Any] | None = attrs.field(default=None, kw_only=True)
 
