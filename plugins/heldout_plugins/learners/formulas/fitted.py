@@ -122,7 +122,7 @@ class FittedFormula:
     def _evaluate_factors(
         self, x: Features, weights: Array | None = None
     ) -> dict[str, FactorColumns]:
-        """Return the value of each factor. Given training `weights`, first learn the states."""
+        """Return the columns of each factor. Given training `weights`, first learn the states."""
         parsed = parse_formula(self.text)
         variables = parsed.variables
         columns = {
@@ -161,13 +161,13 @@ def _convert_value(value: Any, row_count: int) -> CategoricalTerm | FactorColumn
     if isinstance(value, dict) or (isinstance(value, np.ndarray) and value.ndim == 2):
         return FactorColumns.from_basis(value)
     if not isinstance(value, CategoricalTerm):
-        vector = value if np.ndim(value) else np.full(row_count, value)
-        if pd.api.types.is_numeric_dtype(vector.dtype):
-            return FactorColumns(FactorSchema(), np.asarray(vector, np.float64)[None])
-        value = CategoricalTerm(vector)
-    if missing_count := (value.values.codes < 0).sum():
+        value = value if np.ndim(value) else np.full(row_count, value)
+        if pd.api.types.is_numeric_dtype(value.dtype):
+            return FactorColumns(FactorSchema(), np.asarray(value, np.float64)[None])
+    term = value if isinstance(value, CategoricalTerm) else CategoricalTerm(value)
+    if missing_count := (term.values.codes < 0).sum():
         raise ValueError(f"it has no level in {missing_count} rows.")
-    return value
+    return term
 
 
 def _check_column_count(column_count: int) -> None:
