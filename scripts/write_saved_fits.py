@@ -28,6 +28,7 @@ _FORMULA = "rcs(age, 3) + site * np.log(bmi)"
 ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
 _ALL_KINDS = "binary continuous survival multiclass"
 _SMALL_TREE = {"name": "tree", "depth": 2, "prune": False}
+_FEW_IMPUTATIONS = {"name": "multiple", "imputations": 2}
 _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     "logistic": ("binary multiclass", {"formula": _FORMULA}),
     "linear": ("continuous", {}),
@@ -52,7 +53,7 @@ _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
 }
 # Each case is a kind of outcome, a learner, an imputer and a calibration method.
-CASES: dict[str, tuple[str, Any, str | None, str | None]] = {
+CASES: dict[str, tuple[str, Any, Any, str | None]] = {
     **{
         f"{name}-{kind}": (kind, {"name": name, **options}, None, None)
         for name, (kinds, options) in _LEARNERS.items()
@@ -61,6 +62,8 @@ CASES: dict[str, tuple[str, Any, str | None, str | None]] = {
     "imputer-median": ("binary", "logistic", "median", "logistic"),
     "imputer-iterative": ("binary", "logistic", "iterative", "isotonic"),
     "imputer-native": ("binary", {"name": "boosting", "rounds": 3}, "native", "intercept"),
+    "multiple-pooled": ("survival", "cox", _FEW_IMPUTATIONS, None),
+    "multiple-averaged": ("binary", _SMALL_TREE, _FEW_IMPUTATIONS, "logistic"),
     "calibrated-continuous": ("continuous", "linear", None, "logistic"),
     "calibrated-survival": ("survival", "cox", None, "logistic"),
     "calibrated-multiclass": ("multiclass", "logistic", None, "logistic"),

@@ -25,7 +25,7 @@ def draw_people(rng, row_count):
 
 def compute_risks(people, kind):
     predictor = people[list(SLOPES)].to_numpy() @ list(SLOPES.values()) - 0.8
-    return expit(predictor) if kind == "binary" else -np.expm1(-np.exp(predictor))
+    return expit(predictor) if kind == "binary" else -np.expm1(-np.exp(predictor.clip(max=3)))
 
 
 def draw_table(rng, row_count, kind):

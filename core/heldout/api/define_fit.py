@@ -79,7 +79,7 @@ def define_fit(
     """
     if (time is None) != (baseline_survival is None):
         raise SettingsError("A Cox model needs both `time` and `baseline_survival`.")
-    outcome_type = OUTCOME_TYPES.get(str(outcome_kind))
+    outcome_type = OUTCOME_TYPES.get(outcome_kind) if outcome_kind else None
     if outcome_type and not outcome_type.has_classes and sd is None:
         raise SettingsError("A continuous outcome needs `sd`, the residual standard deviation.")
     if outcome_type and outcome_type.has_classes and sd is not None:

@@ -184,7 +184,8 @@ def _plan_validation(
         plan = ValidationPlan.from_splitter(
             cohort, resolve("splitter", "heldout:kfold", outcome), study.seed
         )
-        return attrs.evolve(plan, flow=cohort.flow, is_split=False)
+        notes = ValidationPlan.from_all_rows(cohort).notes  # the splitter's are about intervals
+        return attrs.evolve(plan, flow=cohort.flow, notes=notes, is_split=False)
     default = "heldout:holdout" if study.cluster is None else "heldout:kfold"
     splitter = resolve("splitter", study.splitter or default, outcome)
     return ValidationPlan.from_splitter(cohort, splitter, study.seed)

@@ -10,6 +10,7 @@ lazy from matplotlib.figure import Figure
 from heldout.analyses.catalog import collect_builtin_columns
 from heldout.analyses.diagnostics.analysis import REPORT_COLUMNS
 from heldout.analyses.relabelling import relabel_view
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.fitted.fit import Fit
@@ -97,7 +98,12 @@ class Result(TableContainer):
         }
 
     def _get_title(self) -> str:
-        return f"Validation of predictions of {self.outcome.name}"
+        subject = (
+            "Development of a model"
+            if get_prediction_scope(self.study)
+            else "Validation of predictions"
+        )
+        return f"{subject} of {self.outcome.name}"
 
     def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
         view = relabel_view(self._view, include_learners=False)

@@ -170,6 +170,12 @@ def test_corrected_calibration_curve_has_the_corrected_slope():
     assert apparent - corrected == pytest.approx(row.optimism, abs=0.05)
 
 
+def test_event_rate_is_not_corrected():
+    table = run_development(metrics="event_rate").metrics
+    assert table.estimate.item() == pytest.approx(simulate_cohort().y.mean())
+    assert table.lower.item() < table.estimate.item()
+
+
 def test_study_of_fixed_models_scores_all_rows():
     data = simulate_cohort()
     fit = heldout.fit("logistic", simulate_cohort(seed=1), outcome="y", predictors=PREDICTORS)

@@ -16,12 +16,14 @@ _MAX_ANNOTATED_CLASSES = 12
 
 def plot_roc(view: ResultView) -> Figure:
     figure, panels = _plot_unit_curves(view, "roc", "false_positive_rate", "sensitivity")
-    scores = view.tables["classes" if len(view.tables["classes"]) else "metrics"]
-    scores = scores[scores["metric"].isin(view.find_metrics("auc")[:1])].dropna(subset="estimate")
-    for panel, title, _ in panels:
+    for panel, _, table in panels:
         canvas.draw_reference_line(panel)
-        rows = facets.select_facet(scores, title)[["learner", "estimate"]].to_numpy()[::-1]
-        for index, (learner, estimate) in enumerate(rows):
+        areas = {
+            learner: np.trapezoid(rows["sensitivity"], rows["false_positive_rate"])
+            for learner, rows in facets.split_by_learner(table).items()
+        }
+        defined = [item for item in areas.items() if np.isfinite(item[1])]
+        for index, (learner, estimate) in enumerate(reversed(defined)):
             panel.annotate(
                 f"AUC {estimate:.3f}",
                 (1, 0),

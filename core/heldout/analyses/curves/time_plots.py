@@ -38,7 +38,7 @@ def plot_incidence(view: ResultView) -> Figure:
 
 def plot_over_time(view: ResultView) -> Figure:
     table = view.tables["over_time"]
-    names = list(table.columns.drop(["learner", "horizon", "time"]))
+    names = ["auc", "brier"]
     figure, axes = canvas.create_panels(
         [view.titles.get(name) for name in names], size=(3.8, 2.6), sharey=False
     )

@@ -149,6 +149,8 @@ def _describe_calibration(view: ResultView) -> Iterator[str]:
             yield join_findings(label, findings.tolist(), "Its diagnostics show")
         elif (table["kind"] == "none").any():
             unflagged.append(label)
+    if get_prediction_scope(view.study):  # there are no test rows, and intervals give the precision
+        return
     yield from imprecision
     if unflagged:
         yield f"No miscalibration was found in {format_list(unflagged)}. That is not proof of none."

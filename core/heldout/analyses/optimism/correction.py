@@ -157,13 +157,15 @@ class _Rule:
         if not _is_refitted(apparent):
             score.note = apparent.note or "resampling does not suit it"
             return score
-        estimates = self._list_estimates(apparent.estimate, next(values))
+        estimates = self._list_estimates(apparent.estimate, measured := next(values))
+        # No refit changes a quantity such as the event rate, so it has no optimism.
+        on_all_rows = measured[1][np.isfinite(measured[1])]
+        is_constant = len(on_all_rows) > 1 and np.allclose(on_all_rows, apparent.estimate, 1e-12, 0)
+        is_exact = self.is_fixed or is_constant
         defined, score.note = estimates[np.isfinite(estimates)], describe_undefined(estimates)
         if len(defined) > max((1 - _MAX_UNDEFINED_PROPORTION) * len(estimates), 1):
-            score.estimate = apparent.estimate if self.is_fixed else float(defined.mean())
-            score.monte_carlo_se = (
-                0.0 if self.is_fixed else defined.std(ddof=1) / len(defined) ** 0.5
-            )
+            score.estimate = apparent.estimate if is_exact else float(defined.mean())
+            score.monte_carlo_se = 0.0 if is_exact else defined.std(ddof=1) / len(defined) ** 0.5
             score.replicates = score.estimate + self._get_scale(len(defined)) * (
                 estimates - defined.mean()
             )
