@@ -190,3 +190,15 @@ def test_format_2_loads_all_tables(tmp_path):
         np.testing.assert_allclose(result.tables[name].estimate, expected)
     result.save(tmp_path)
     assert_same_tables(heldout.load(tmp_path), result)
+
+
+@pytest.mark.usefixtures("stub_html")
+def test_format_3_loads_all_tables(tmp_path):
+    directory = ROOT / "tests/reference/format_3"
+    result = heldout.load(directory)
+    for name in ("metrics", "corrected_calibration", "imputed_values", "stability", "term_tests"):
+        expected = pd.read_csv(directory / f"{name}.csv").select_dtypes("number").dropna(axis=1)
+        np.testing.assert_allclose(result.tables[name][expected.columns], expected)
+    assert "corrected for optimism" in " ".join(str(result).split())
+    result.save(tmp_path)
+    assert_same_tables(heldout.load(tmp_path), result)
