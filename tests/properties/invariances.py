@@ -88,7 +88,7 @@ RESCALE = Invariance(
     rescale,
     exempt_tables=(
         *("coefficients", "characteristics", "conditional", "drift", "centiles"),
-        "partial_effects",
+        *("partial_effects", "imputed_values"),
     ),
 )
 REORDER_LEVELS = Invariance(

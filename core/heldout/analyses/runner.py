@@ -19,6 +19,7 @@ from heldout.analyses.refits import RefitPlan, run_shared_refits
 from heldout.analyses.run import Run
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.errors import HeldoutError, PluginError, SettingsError, describe_error
+from heldout.execution.checkpoints import CheckpointError
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
 from heldout.registry.descriptions import describe_plugin, to_json_value
@@ -94,6 +95,8 @@ class AnalysisRunner:
         """Turn an error into the analysis's failure, after which it is not called again."""
         try:
             yield
+        except CheckpointError:
+            raise
         except Exception as error:
             # The other analyses need the scores and the predictions.
             if label in (Performance.name, next(iter(self.analyses))):

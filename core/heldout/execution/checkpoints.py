@@ -25,6 +25,10 @@ from heldout.registry import options, registry
 CACHE_DIRECTORY = ".heldout-replicates"
 
 
+class CheckpointError(HeldoutError):
+    """Replicates cannot be written. It stops the run, and is no failure of an analysis."""
+
+
 @attrs.frozen
 class ReplicateCache:
     """Blocks of replicates of one computation. With no directory, it stores nothing."""
@@ -55,7 +59,7 @@ class ReplicateCache:
             with replace_file(_get_block_path(self.directory, block)) as staging:
                 np.savez(staging, **arrays)
         except HeldoutError as error:
-            raise HeldoutError(
+            raise CheckpointError(
                 f"Cannot write replicates to {str(self.directory.parent)!r}: {error.__cause__}. "
                 "Those already written are kept, and a new run continues from them."
             ) from error

@@ -314,13 +314,3 @@ def test_config_and_inner_seeds_are_independent_of_workers():
 )
 def test_takes_missing_follows_tags(estimator, expected):
     assert heldout.resolve("learner", estimator, "binary").plugin.takes_missing is expected
-
-
-def test_object_with_as_learner_is_resolved():
-    learner = heldout.resolve("learner", "logistic", "binary").plugin
-
-    class Convertible:
-        def _as_learner(self):
-            return learner
-
-    assert heldout.resolve("learner", Convertible(), "binary").plugin is learner

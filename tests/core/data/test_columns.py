@@ -85,7 +85,7 @@ def test_incomplete_rows_are_excluded_and_counted_once():
     flow = result.flow.set_index("stage")
     assert flow.rows[["read", "missing outcome", "missing predictor"]].tolist() == [400, 5, 6]
     assert flow.rows[["missing in y", "missing in age", "missing in site"]].tolist() == [5, 7, 1]
-    assert flow.loc["analysed"].tolist() == [389, data.y[11:].sum()]
+    assert flow.loc["analysed", ["rows", "events"]].tolist() == [389, data.y[11:].sum()]
     for _, predictions in result.predictions.groupby("learner"):
         assert predictions.row.tolist() == list(range(11, 400))
         assert predictions.observed.tolist() == data.y[11:].tolist()

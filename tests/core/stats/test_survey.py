@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import heldout
-from heldout.stats.survey import SurveyDesign
 from tests.support import make_bootstrap, make_sample, run_study, simulate_cohort
 
 COHORT_SIZE, CONTROL_STEP = 3000, 3
@@ -32,7 +31,7 @@ def test_variance_is_the_sum_over_both_phases():
     share = proportions[data.y == 0].sum()
     second_phase = share**2 * controls.var() * (1 / len(controls) - 1 / (share * COHORT_SIZE))
     expected = proportions @ deviations**2 / COHORT_SIZE + second_phase
-    design = SurveyDesign.from_sample(make_sample(data, **DESIGN))
+    design = make_sample(data, **DESIGN).design
     actual = design.estimate_variance((proportions * deviations).to_numpy())
     assert actual == pytest.approx(expected, rel=2e-3)
 
@@ -40,12 +39,12 @@ def test_variance_is_the_sum_over_both_phases():
 def test_a_small_stratum_without_events_is_not_a_second_phase():
     data = simulate_cohort().assign(stratum=np.arange(400) // 10)
     assert (data.groupby("stratum").y.sum() == 0).any()
-    assert SurveyDesign.from_sample(make_sample(data, strata="stratum")).cohort_sizes is None
+    assert make_sample(data, strata="stratum").design.cohort_sizes is None
 
 
 def test_one_stratum_of_non_cases_is_a_second_phase():
     data = simulate_case_control().assign(y=lambda d: d.y * (d.age > 55))
-    sizes = SurveyDesign.from_sample(make_sample(data, **DESIGN)).cohort_sizes
+    sizes = make_sample(data, **DESIGN).design.cohort_sizes
     assert sizes.sum() == pytest.approx(COHORT_SIZE)
 
 

@@ -17,7 +17,6 @@ from heldout.stats.weights import Weights
 _DECISION_THRESHOLDS = np.arange(1, 100) / 100
 _DECISION_ODDS = _DECISION_THRESHOLDS / (1 - _DECISION_THRESHOLDS)
 _MAX_LOGIT_VARIANCE = 100
-_MIN_GROUP_SIZE = 5
 _NO_DF_NOTE = "no interval: the design has no degrees of freedom"
 
 
@@ -32,18 +31,14 @@ class RiskDistribution:
         self._events = np.bincount(self._inverse, self._row_weights * rows.y)
 
     def build_calibration_groups(self) -> pd.DataFrame:
-        """Cut at the distinct deciles, closed on the right, so that ties stay together.
-
-        Few rows get fewer groups, since a group of under five rows is not published.
-        """
-        group_count = int(np.clip(len(self._y) // _MIN_GROUP_SIZE, 1, 10))
-        levels = np.arange(group_count + 1) / group_count
+        """Cut at the distinct deciles, closed on the right, so that ties stay together."""
+        deciles = np.arange(11) / 10
         cuts = np.unique(
-            compute_weighted_quantiles(self._p, self._weights, levels, method="median_unbiased")
+            compute_weighted_quantiles(self._p, self._weights, deciles, method="median_unbiased")
         )
         group = np.searchsorted(cuts[1:-1], self._p)
-        # A risk that holds a group's weight ends its group if the next such risk shares it.
-        heavy = np.flatnonzero(self._weights >= (1 / group_count - 1e-12) * self._weights.sum())
+        # A risk that holds a tenth of the weight ends its group if the next such risk shares it.
+        heavy = np.flatnonzero(self._weights >= (0.1 - 1e-12) * self._weights.sum())
         ends = heavy[:-1][np.diff(group[heavy]) == 0]
         group = np.unique(
             group + np.searchsorted(ends, np.arange(len(group))), return_inverse=True

@@ -35,10 +35,6 @@ def test_tail_of_few_rows_is_neither_shown_nor_quoted():
 
 
 def test_calibration_groups_that_are_shown_have_five_rows():
-    for p, expected in (np.linspace(0.2, 0.8, 30), [5] * 6), (np.repeat([0.3, 0.6], [58, 2]), [60]):
-        data = pd.DataFrame({"p": p, "y": np.arange(len(p)) % 2})
-        result = heldout.evaluate(data, outcome="y", predictions="p", resampler=None, metrics="auc")
-        assert result.calibration.n.tolist() == expected
     table = pd.DataFrame({"n": [58, 2], "events": [29, 2], "observed": [0.5, 1], "se": 0.1})
     shown, is_suppressed = suppress_small_groups({"calibration": table})
     assert is_suppressed
