@@ -106,13 +106,14 @@ class Run:
         return models
 
     def predict_own_rows(self) -> dict[str, HeldOut | Failure]:
-        """Return each final model's predictions of its own training rows, or its failure."""
-        tables, results = list_tables(self.evaluator.sample.x, self.evaluator.imputations), {}
+        """Return each final model's predictions of its own training rows."""
+        tables = list_tables(self.evaluator.sample.x, self.evaluator.imputations)
+        results: dict[str, HeldOut | Failure] = {}
         for label, (learner, model) in self.final_models.items():
             with limit_threads(learner.plugin.requires):
                 predictions = list(map(model.select_uncertainty(self.uncertainty).predict, tables))
             results[label] = HeldOut.from_imputed(predictions)
-        return self.adopt_final_notes(results)
+        return results
 
     def adopt_final_notes(
         self, held_out: Mapping[str, HeldOut | Failure]

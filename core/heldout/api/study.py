@@ -15,7 +15,7 @@ from heldout.analyses.participants.characteristics import (
     list_samples,
 )
 from heldout.analyses.run import Run
-from heldout.analyses.runner import measures_folds
+from heldout.analyses.runner import AnalysisRunner, measures_folds
 from heldout.api.fit import add_declared_factors
 from heldout.api.output import build_result, create_runner, describe_missing_data
 from heldout.api.study_settings import StudySettings
@@ -57,14 +57,39 @@ def run_study(
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
     cohort = read_cohort(frame, roles, detect_outcome(frame, roles))
-    training = cohort.select(study.predictors)
     with explain_lost_rows(cohort):
         check_training_sample(cohort.sample)
-        plan = _plan_validation(study, training, test, learners)
-    guard_notes = plan.check_learners(learners)
-    is_development = not plan.is_split and not all(learner.plugin.is_fixed for learner in learners)
+        plan = _plan_validation(study, cohort.select(study.predictors), test, learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
+    run = _create_run(study, learners, cohort, plan, by, context)
+    selected: list[Analysis] = [Leakage()]
+    if study.optimism_resampler is not None:
+        selected.append(Optimism(study.metrics, study.threshold))
+    if study.exposure is not None:
+        selected.append(Effects(_plan_outcome_regression(study, learners, cohort, context)))
+    final_fit = study.final_fit or study.optimism_resampler is not None
+    adds_defaults = run.is_development and study.analyses is None
+    runner = create_runner(run, _list_analyses(study), by, final_fit, selected, adds_defaults)
+    _predict_rows(runner, plan)
+    cohorts = {"data": cohort} if test is None else {"data": cohort, "test": plan.testing}
+    return build_result(
+        runner, {k: table.compute_digest() for k, table in cohorts.items()}, final_fit
+    )
+
+
+def _create_run(
+    study: StudySettings,
+    learners: Sequence[LabelledPlugin[Learner]],
+    cohort: Cohort,
+    plan: ValidationPlan,
+    by: Sequence[str],
+    context: RunContext,
+) -> Run:
+    """Validate the learners and the scoring, and record the settings and notes."""
+    training = cohort.select(study.predictors)
+    guard_notes = plan.check_learners(learners)
+    is_development = not plan.is_split and not all(learner.plugin.is_fixed for learner in learners)
     plan.impute_test_rows(by, study.seed)
     evaluator = Evaluator.create(
         plan.build_test_set(),
@@ -92,9 +117,9 @@ def run_study(
         settings["development"] = "apparent" if plan.splitter is None else "cross-validated"
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
     notes += describe_missing_data(cohort)
-    for note in () if test is None else describe_missing_data(plan.testing):
+    for note in () if plan.testing.frame is cohort.frame else describe_missing_data(plan.testing):
         notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))
-    run = Run(
+    return Run(
         evaluator=evaluator,
         testing=plan.testing,
         flow=plan.flow,
@@ -107,34 +132,26 @@ def run_study(
         refit_resampler=study.optimism_resampler,
         is_development=is_development,
     )
-    selected: list[Analysis] = [Leakage()]
-    if study.optimism_resampler is not None:
-        selected.append(Optimism(study.metrics, study.threshold))
-    if study.exposure is not None:
-        selected.append(Effects(_plan_outcome_regression(study, learners, cohort, context)))
-    final_fit = study.final_fit or study.optimism_resampler is not None
-    adds_defaults = is_development and study.analyses is None
-    runner = create_runner(run, _list_analyses(study), by, final_fit, selected, adds_defaults)
-    if is_development and plan.splitter is None:
-        run.held_out = run.predict_own_rows()
+
+
+def _predict_rows(runner: AnalysisRunner, plan: ValidationPlan) -> None:
+    """Give the run each learner's predictions. Raises `PluginError` if every learner fails."""
+    run, evaluator = runner.run, runner.run.evaluator
+    if run.is_development and plan.splitter is None:
+        held_out = run.predict_own_rows()
     else:
-        run.held_out = predict_held_out(
-            learners,
+        held_out = predict_held_out(
+            run.learners,
             plan.partition,
-            study.uncertainty,
-            context,
+            run.uncertainty,
+            evaluator.context,
             runner.list_fold_measures(),
             fold_pairs=evaluator.replicates is not None,
         )
-        if is_development:
-            run.held_out = run.adopt_final_notes(run.held_out)
+    run.held_out = run.adopt_final_notes(held_out) if run.is_development else held_out
     failures = [value for value in run.held_out.values() if isinstance(value, Failure)]
-    if len(failures) == len(learners):
+    if len(failures) == len(run.learners):
         report_failures(failures, fatal=True)
-    cohorts = {"data": cohort} if test is None else {"data": cohort, "test": plan.testing}
-    return build_result(
-        runner, {k: table.compute_digest() for k, table in cohorts.items()}, final_fit
-    )
 
 
 def _list_analyses(study: StudySettings) -> list[Spec]:
