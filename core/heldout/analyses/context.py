@@ -18,6 +18,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
 from heldout.errors import PluginError, format_list
 from heldout.fitted.fit import Fit
+from heldout.fitted.fit_learner import FitLearner
 from heldout.fitted.limits import linearize_model
 from heldout.imputation.multiple import reduce_imputations
 from heldout.stats.weights import Memoized
@@ -102,6 +103,13 @@ class AnalysisContext(Memoized):
         """Each learner's fit to all the rows, made on first access. Empty in `evaluate`."""
         return self._get_finished_run().fits
 
+    @property
+    def model_labels(self) -> Sequence[str]:
+        """The keys of `fits`, and the labels of the learners that are themselves a `Fit`."""
+        given = {each.label for each in self._run.learners if isinstance(each.plugin, FitLearner)}
+        given &= set(self.learners)
+        return [label for label in self._run.labels if label in self.fits or label in given]
+
     def get_learner(self, learner: str) -> Learner:
         """Look up a study's learner.
 
@@ -117,12 +125,14 @@ class AnalysisContext(Memoized):
         """Look up a learner's final model in a study.
 
         Args:
-            learner: A key of `fits`.
+            learner: One of `model_labels`.
 
         Returns:
             The model, which predicts `training_sample.x` under the study's `uncertainty`.
         """
-        _check_label(learner, self.fits, "learner with a final fit")
+        _check_label(learner, self.model_labels, "learner with a final fit")
+        if learner not in self.fits:
+            return self.compute_once(_wrap_given_fit, learner)
         (fitted,) = self.fits[learner].fitted.values()
         return fitted.model.select_uncertainty(self._run.uncertainty)
 
@@ -130,7 +140,7 @@ class AnalysisContext(Memoized):
         """Prepare confidence limits for the predictions of a learner's final model.
 
         Args:
-            learner: A key of `fits`.
+            learner: One of `model_labels`.
 
         Returns:
             Its linearization, which fills gaps as the model does. None if it has no covariance.
@@ -210,6 +220,12 @@ class AnalysisContext(Memoized):
 
 def _copy_value[T](_: AnalysisContext, value: T) -> T:
     return copy.deepcopy(value)
+
+
+def _wrap_given_fit(context: AnalysisContext, learner: str) -> Trained:
+    run = context._run
+    sample, seed = run.refit_cohort.sample, run.evaluator.context.learner_seed
+    return train(context.get_learner(learner), sample, seed).select_uncertainty(run.uncertainty)
 
 
 def _check_label(label: str, labels: Collection[str], noun: str) -> None:

@@ -40,6 +40,7 @@ class Equation:
         labels: The class or cause of each linear predictor. Empty for a single one with neither.
         definitions: The lines that precede the linear predictors, such as a spline's basis.
         aliased: The terms whose coefficients are arbitrary, because others can offset them.
+        separated: The terms whose coefficients diverge, because the likelihood has no maximum.
         imputation_count: For pooled coefficients, the number of imputations. `se` is then the total
             error, and `df` is that of complete data.
         imputation_se: The part of `se` that is due to imputation: the root of (1 + 1/m) B.
@@ -73,6 +74,7 @@ class Equation:
     labels: Sequence[str] = ()
     definitions: Sequence[str] = ()
     aliased: Sequence[str] = ()
+    separated: Sequence[str] = attrs.field(default=(), kw_only=True)
     imputation_count: int = attrs.field(default=1, kw_only=True)
     imputation_se: Array | None = attrs.field(
         default=None, converter=attrs.converters.optional(_to_matrix), kw_only=True

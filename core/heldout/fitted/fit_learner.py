@@ -6,6 +6,8 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from heldout.arrays import Array
+from heldout.contracts.equation import Equation
 from heldout.contracts.learner import Learner, LearnerSource, Model
 from heldout.contracts.plugin import Plugin
 from heldout.data.features import Features
@@ -13,6 +15,7 @@ from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
 from heldout.errors import SettingsError, format_list
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.imputation.single import TransformerImputer
 from heldout.registry.options import get_option_values
 from heldout.training.trained import Uncertainty
 
@@ -35,13 +38,14 @@ class FitLearner(Learner):
 
     def fit(self, sample: Sample, seed: int) -> Model:
         fitted = self.models[sample.outcome.name].add_levels(sample.x.frame())
-        return _FixedModel(fitted, "conditional")
+        return _FixedModel(fitted, "conditional", sample.outcome.horizons)
 
 
 @attrs.frozen(eq=False)
 class _FixedModel(Model):
     fitted: OutcomeModel
     uncertainty: Uncertainty
+    horizons: tuple[float, ...]  # the study's, which may differ from the fit's
 
     def predict(self, x: Features) -> Predictive:
         fitted, frame = self.fitted, x.frame()
@@ -51,6 +55,34 @@ class _FixedModel(Model):
     def with_uncertainty(self) -> Model | None:
         has_uncertainty = self.fitted.model.with_uncertainty() is not None
         return attrs.evolve(self, uncertainty="total") if has_uncertainty else None
+
+    def build_equation(self) -> Equation | None:
+        """Return the fit's equation, with functions of the study's predictors and horizons."""
+        fitted, model = self.fitted, self.fitted.model
+        if (equation := model.build_equation()) is None:
+            return None
+        build_terms, invert = equation.build_design, equation.invert_link
+        if not build_terms or fitted.calibrations or isinstance(model.imputer, TransformerImputer):
+            return attrs.evolve(equation, build_design=None, invert_link=None)
+        known = fitted.schema.outcome.horizons
+
+        def build_design(x: Features) -> Array:
+            x = fitted.schema.encode_features(x.frame())
+            completed = x if model.imputer is None else model.imputer.transform(x)
+            return build_terms(model.levels.recode(completed))
+
+        def invert_link(linear_predictors: Array) -> Array:
+            assert invert is not None
+            return invert(linear_predictors)[
+                :, list(map(known.index, self.horizons)) or slice(None)
+            ]
+
+        return attrs.evolve(
+            equation,
+            build_design=build_design,
+            invert_link=invert_link if invert and set(self.horizons) <= set(known) else None,
+            linearization=None,
+        )
 
     def notes(self) -> Sequence[str]:
         return self.fitted.model.notes()

@@ -2,6 +2,9 @@
 
 import heldout
 from heldout import Equation, Features
+from heldout_plugins.learners.separation import format_terms
+
+NO_EQUATION_REASON = "it is not a regression with one equation"
 
 
 def build_final_equation(context: heldout.AnalysisContext, learner: str) -> Equation | None:
@@ -10,6 +13,16 @@ def build_final_equation(context: heldout.AnalysisContext, learner: str) -> Equa
         return None
     equation = context.get_model(learner).build_equation()
     return None if equation is None or equation.term_predictors is None else equation
+
+
+def describe_separation(equation: Equation | None) -> str:
+    """Return a clause that names the terms whose coefficients diverge, or "" if none does."""
+    if equation is None or not equation.separated:
+        return ""
+    return (
+        f"separation leaves no finite coefficient for {format_terms(equation.separated)}; merge "
+        "rare levels, remove the predictor, or use the learner 'elastic_net'"
+    )
 
 
 def prepare_features(model: heldout.Trained, x: Features) -> Features:

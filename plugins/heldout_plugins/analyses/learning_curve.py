@@ -100,7 +100,8 @@ class LearningCurve(heldout.Analysis):
                 f"The learning curve omits {label}, which needs all rows or a further column."
                 for label in context.metrics
                 if label not in _select_metrics(context)
-            ],
+            ]
+            + targets.describe_omissions(context, self.name, context.refit_values),
             settings={"learning_curve": {"repeats": self.repeats}},
         )
 

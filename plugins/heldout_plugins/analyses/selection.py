@@ -10,7 +10,13 @@ import pandas as pd
 
 import heldout
 from heldout import Array, Equation, Sample, reporting
-from heldout_plugins.analyses.equations import build_final_equation, label_model, prepare_features
+from heldout_plugins.analyses import targets
+from heldout_plugins.analyses.equations import (
+    NO_EQUATION_REASON,
+    build_final_equation,
+    label_model,
+    prepare_features,
+)
 from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
 from heldout_plugins.learners.adjustment.procedure import fit_slopes, separate_copies
 
@@ -70,7 +76,9 @@ class Selection(heldout.Analysis):
                         (learner, label, ":".join(g), *rest) for g, *rest in parts
                     ]
         tables = {k: pd.DataFrame(v, columns=self.columns[k].split()) for k, v in rows.items()}
-        return heldout.AnalysisOutput(tables=tables)
+        reported = set(tables["model_size"]["learner"])
+        notes = targets.describe_omissions(context, self.name, reported, NO_EQUATION_REASON)
+        return heldout.AnalysisOutput(tables=tables, notes=notes)
 
     @classmethod
     def present(cls, view: heldout.ResultView) -> heldout.Section | None:

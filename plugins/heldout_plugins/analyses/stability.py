@@ -51,15 +51,18 @@ class Stability(heldout.Analysis):
         return heldout.RefitPlan(partial(_predict_rows, x), tracked.predicted.size)
 
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
+        notes = targets.describe_omissions(context, self.name, context.refit_values)
         if not context.refit_values:
-            return heldout.AnalysisOutput()
+            return heldout.AnalysisOutput(notes=notes)
         parts = [part for name in context.refit_values for part in _tabulate_rows(context, name)]
         settings = {
             "replicates": max(map(len, context.refit_values.values())),
             "rows": len(targets.get_training_sample(context)),
         }
         return heldout.AnalysisOutput(
-            tables=targets.stack_tables("stability", parts), settings={"stability": settings}
+            tables=targets.stack_tables("stability", parts),
+            notes=notes,
+            settings={"stability": settings},
         )
 
     @classmethod

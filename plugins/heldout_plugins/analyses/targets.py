@@ -1,6 +1,6 @@
 """The targets of a prediction: one risk or mean, or the risk at each horizon or of each class."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,21 @@ def select_rows(predicted: Array, weights: Array, max_count: int) -> tuple[Index
 def list_fitted_learners(context: heldout.AnalysisContext) -> list[str]:
     """Return the learners that learn from the rows, as a fixed rule or a `Fit` does not."""
     return [label for label in context.learners if not context.get_learner(label).is_fixed]
+
+
+def describe_omissions(
+    context: heldout.AnalysisContext, analysis: str, reported: Collection[str], reason: str = ""
+) -> list[str]:
+    """Return a note for each learner that is not `reported`.
+
+    Without a `reason`, or for a learner that was not fitted to the rows, the note says that.
+    """
+    notes = []
+    for learner in (label for label in context.learners if label not in reported):
+        is_fitted = learner in context.fits and not context.get_learner(learner).is_fixed
+        cause = reason if reason and is_fitted else "it was not fitted to all of this study's rows"
+        notes.append(f"The analysis {analysis!r} has no result for {learner}: {cause}.")
+    return notes
 
 
 def get_training_sample(context: heldout.AnalysisContext) -> heldout.Sample:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from heldout import Array, Sample
+from heldout import Array, IncidenceFunction, Sample
 from heldout_plugins.learners.baseline_pooling import MIN_EVENT_COUNT
 from heldout_plugins.learners.hazards import ProportionalHazards
 from heldout_plugins.learners.risk_sets import Likelihood, RiskSets
@@ -71,7 +71,7 @@ def compute_log_hazards(baseline: ProportionalHazards, horizons: Sequence[float]
     return np.log(np.where(totals > 0, totals, 1))
 
 
-def compute_risks(baseline: ProportionalHazards, horizons: Sequence[float], inputs: Array) -> Array:
+def compute_risks(baseline: IncidenceFunction, horizons: Sequence[float], inputs: Array) -> Array:
     """Return the risks for log hazard ratios `inputs`, shape (rows, horizons)."""
     times = (np.full(len(inputs), float(horizon)) for horizon in horizons)
     return np.column_stack([baseline.compute_risks(inputs, time) for time in times])

@@ -1,6 +1,6 @@
 """Cox's proportional hazards regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import attrs
@@ -22,6 +22,11 @@ from heldout_plugins.learners.linear_models import apply_chain_rule, describe_ab
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import Baseline, Likelihood, RiskSets
+from heldout_plugins.learners.separation import (
+    format_terms,
+    list_separated_terms,
+    project_divergence,
+)
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 50
@@ -268,7 +273,11 @@ class Cox(AdjustableRegression):
         retained = variances > _MIN_VARIANCE
         basis = directions[:, retained] / np.sqrt(variances[retained])
         columns = (columns - centre) @ basis
-        fits = [_fit_cause(sample, columns, cause) for cause in list_causes(sample)]
+
+        def list_terms(divergence: Array) -> tuple[str, ...]:
+            return list_separated_terms(terms, design, basis @ divergence)
+
+        fits = [_fit_cause(sample, columns, cause, list_terms) for cause in list_causes(sample)]
         return CoxModel(
             terms,
             centre,
@@ -278,6 +287,7 @@ class Cox(AdjustableRegression):
             sample.outcome.horizons,
             [note for fit in fits for note in fit.notes],
             get_design_df(sample),
+            separated=merge_messages([fit.separated for fit in fits]),
             baseline_rows=np.array(
                 [np.hstack([f.rows[:, :-1] @ basis.T, f.rows[:, -1:]]) for f in fits]
             ),
@@ -290,9 +300,13 @@ class _CauseFit(NamedTuple):
     baseline: Baseline
     notes: list[str]
     rows: Array  # of the baseline's covariance
+    separated: tuple[str, ...] = ()
 
 
-def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
+def _fit_cause(
+    sample: Sample, columns: Array, cause: int, list_terms: Callable[[Array], tuple[str, ...]]
+) -> _CauseFit:
+    """`list_terms` names the terms that make up a direction in the coefficients of `columns`."""
     risk_sets = RiskSets(sample, cause)
     columns = np.asfortranarray(columns[risk_sets.order])
     coefficients, likelihood = _maximize_likelihood(risk_sets, columns)
@@ -311,19 +325,25 @@ def _fit_cause(sample: Sample, columns: Array, cause: int) -> _CauseFit:
         )
         return _CauseFit(coefficients, inverse, baseline, [], rows)
     events = "event of interest" if cause == 1 else "competing events"
+    separated: tuple[str, ...] = ()
     if not len(risk_sets.times):
         notes = describe_absent_events(sample)
     elif np.ptp(columns @ coefficients) > 12:
+        information, total = (
+            risk_sets.compute_information(columns, likelihood),
+            sample.case_weights.sum(),
+        )
+        separated = list_terms(project_divergence(coefficients, information, total))
         notes = [
-            f"monotone likelihood for the {events}: some terms order the events perfectly in "
-            "some rows, so their hazard ratios go to 0 or infinity"
+            f"monotone likelihood for the {events}: the events are ordered perfectly by "
+            f"{format_terms(separated)} in some rows, whose hazard ratios go to 0 or infinity"
         ]
     elif rank < len(coefficients):
         notes = [f"some terms are constant among the rows at risk of the {events}"]
     else:
         notes = [f"the fit for the {events} did not converge"]
     rows = np.full((len(sample.outcome.horizons), len(coefficients) + 1), np.nan)
-    return _CauseFit(coefficients, np.full_like(inverse, np.nan), baseline, notes, rows)
+    return _CauseFit(coefficients, np.full_like(inverse, np.nan), baseline, notes, rows, separated)
 
 
 type _Iterate = tuple[Array, Likelihood]  # the coefficients, and the likelihood there

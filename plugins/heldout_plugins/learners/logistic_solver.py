@@ -41,6 +41,7 @@ class Solution(NamedTuple):
     p: Array
     is_converged: bool  # whether it reached a finite maximum
     inverse_information: Array | None = None  # None unless converged and of a dense size
+    information: Array | None = None  # None unless of a dense size
 
 
 class _Iterate(NamedTuple):
@@ -106,7 +107,7 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
     last, is_converged = run_newton(compute_step, evaluate(*null_model), _MAX_ITERATIONS)
     inverse = _invert(information, total) if is_converged and information is not None else None
     is_converged &= inverse is not None or not is_dense
-    return Solution(last.coefficients, last.log_odds, last.p, is_converged, inverse)
+    return Solution(last.coefficients, last.log_odds, last.p, is_converged, inverse, information)
 
 
 def _fit_null_model(

@@ -14,6 +14,11 @@ from heldout_plugins.learners.linear_models import LinearModel
 from heldout_plugins.learners.logistic_solver import MAX_UNCHECKED_CHANGE
 from heldout_plugins.learners.pooling import Regression
 from heldout_plugins.learners.regression import get_design_df
+from heldout_plugins.learners.separation import (
+    format_terms,
+    list_separated_terms,
+    project_divergence,
+)
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 30
@@ -95,10 +100,18 @@ class PoissonRegression(Regression):
         columns, y, weights = terms.rotate(design), sample.y, sample.case_weights
         coefficients, is_converged = _maximize_likelihood(columns, y, weights)
         limit = min(float(np.log(_MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
-        if not is_converged:
-            note = "the fit did not converge, as when some group's counts are all 0"
-            return PoissonModel(terms, coefficients, None, messages=(note,), max_log_mean=limit)
         mean = _compute_mean(columns, coefficients)
+        if not is_converged:
+            information = compute_weighted_gram(columns, weights * mean)
+            divergence = project_divergence(coefficients, information, weights @ (y + 1))
+            separated = list_separated_terms(terms, design, divergence)
+            note = (
+                f"the fit did not converge in {format_terms(separated)}, as when some group's "
+                "counts are all 0"
+            )
+            return PoissonModel(
+                terms, coefficients, None, messages=(note,), separated=separated, max_log_mean=limit
+            )
         covariance = _estimate_covariance(sample, columns, mean)
         df, notes = get_design_df(sample), _describe_overdispersion(sample, mean)
         return PoissonModel(

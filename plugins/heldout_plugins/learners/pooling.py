@@ -24,9 +24,11 @@ class RegressionModel(heldout.Model):
     Attributes:
         imputation_count: The number of fits that were pooled.
         imputation_covariance: The part of the coefficients' covariance that is due to imputation.
+        separated: The terms whose coefficients diverge.
     """
 
     terms: Terms
+    separated: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     imputation_count: int = attrs.field(default=1, kw_only=True)
     imputation_covariance: Array | None = attrs.field(default=None, kw_only=True)
 
@@ -57,6 +59,7 @@ class RegressionModel(heldout.Model):
             terms.compute_raw_coefficients(coefficients)[..., is_listed],
             se=_compute_se(total),
             definitions=[] if formula is None else list_definitions(formula),
+            separated=self.separated,
             imputation_count=self.imputation_count,
             imputation_se=_compute_se(added),
             predictors=None if formula is None else sorted(parse_formula(formula.text).variables),
@@ -135,7 +138,9 @@ class RegressionLearner(FormulaLearner):
                 return None
             models.append(model)
             transforms.append(projection @ terms.recentre_basis(common.centre))
-        return models[0].pool(models, np.array(transforms))
+        pooled = models[0].pool(models, np.array(transforms))
+        separated = merge_messages([model.separated for model in models])
+        return pooled and attrs.evolve(pooled, separated=separated)
 
 
 @attrs.frozen

@@ -1,6 +1,7 @@
 """Unpenalised logistic and linear regression."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -11,7 +12,16 @@ from heldout_plugins.learners.adjustment.learner import AdjustableRegression
 from heldout_plugins.learners.adjustment.likelihoods import BinomialLikelihood, NormalLikelihood
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
 from heldout_plugins.learners.linear_models import LogisticModel, MultinomialModel, NormalModel
-from heldout_plugins.learners.logistic_solver import MAX_DENSE_COEFFICIENTS, maximize_likelihood
+from heldout_plugins.learners.logistic_solver import (
+    MAX_DENSE_COEFFICIENTS,
+    Solution,
+    maximize_likelihood,
+)
+from heldout_plugins.learners.separation import (
+    format_terms,
+    list_separated_terms,
+    project_divergence,
+)
 from heldout_plugins.learners.terms import Terms
 
 
@@ -54,52 +64,69 @@ class Logistic(AdjustableRegression):
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         if sample.kind == "binary":
-            coefficients, covariance, notes = _fit_logistic(sample, terms, design, sample.y[None])
+            fit = _fit_logistic(sample, terms, design, sample.y[None])
             return LogisticModel(
-                terms, coefficients[0], covariance, messages=notes, design_df=get_design_df(sample)
+                terms,
+                fit.coefficients[0],
+                fit.covariance,
+                messages=fit.notes,
+                separated=fit.separated,
+                design_df=get_design_df(sample),
             )
         is_present, codes = encode_present_classes(sample)
         if is_present.sum() == 1:
             return SingleClassModel(is_present)
         indicators = 1.0 * (codes == np.arange(1, is_present.sum())[:, None])
-        coefficients, covariance, notes = _fit_logistic(sample, terms, design, indicators)
+        fit = _fit_logistic(sample, terms, design, indicators)
         return MultinomialModel(
             terms,
-            coefficients,
-            covariance,
+            fit.coefficients,
+            fit.covariance,
             is_present,
             tuple(map(str, sample.outcome.labels or ())),
-            messages=notes,
+            messages=fit.notes,
+            separated=fit.separated,
             design_df=get_design_df(sample),
         )
 
 
-def _fit_logistic(
-    sample: Sample, terms: Terms, design: Array, indicators: Array
-) -> tuple[Array, Array | None, list[str]]:
-    """Return the coefficients, their covariance and the notes."""
+class _LogisticFit(NamedTuple):
+    coefficients: Array
+    covariance: Array | None
+    notes: list[str]
+    separated: tuple[str, ...] = ()
+
+
+def _fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array) -> _LogisticFit:
     weights = sample.case_weights
     solution = maximize_likelihood(terms, design, indicators, weights)
     covariance = solution.inverse_information
     if not solution.is_converged:
-        return solution.coefficients, None, [_describe_divergence(solution.log_odds)]
+        return _describe_divergence(solution, terms, design, weights.sum())
     if covariance is None:
         note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
-        return solution.coefficients, None, [note]
+        return _LogisticFit(solution.coefficients, None, [note])
     if not sample.independent:
         residuals, columns = weights * (indicators - solution.p), terms.rotate(design)
         scores = (residuals.T[:, :, None] * columns[:, None, :]).reshape(len(sample), -1)
         covariance = sample.sandwich(covariance, scores, np.ones(len(sample)))
-    return solution.coefficients, covariance, []
+    return _LogisticFit(solution.coefficients, covariance, [])
 
 
-def _describe_divergence(log_odds: Array) -> str:
+def _describe_divergence(
+    solution: Solution, terms: Terms, design: Array, total_weight: float
+) -> _LogisticFit:
+    coefficients, log_odds, separated = solution.coefficients, solution.log_odds, tuple[str, ...]()
     if (log_odds.max(axis=0, initial=0) - log_odds.min(axis=0, initial=0)).max() <= 12:
-        return "the fit did not converge"
-    return (
-        "separation: some terms predict the outcome perfectly in some rows, whose predicted "
-        "risks go to 0 or 1"
+        return _LogisticFit(coefficients, None, ["the fit did not converge"])
+    if solution.information is not None:
+        divergence = project_divergence(coefficients, solution.information, total_weight)
+        separated = list_separated_terms(terms, design, divergence)
+    note = (
+        f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
+        "rows, whose predicted risks go to 0 or 1"
     )
+    return _LogisticFit(coefficients, None, [note], separated)
 
 
 @attrs.frozen

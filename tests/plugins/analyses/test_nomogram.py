@@ -79,3 +79,20 @@ def test_loaded_result_has_same_tables_and_figures(tmp_path):
         pd.testing.assert_frame_equal(loaded.tables[name], result.tables[name])
     assert loaded.plot("nomogram").axes[-1].get_xlabel() == "Total points for the event"
     assert "Hazard ratio" in (tmp_path / "report.html").read_text()
+
+
+def test_interpolation_between_ticks_is_accurate_on_spline():
+    data = simulate_outcomes().assign(sbp=lambda d: 40 * np.tanh((d["age"] - 52) / 3))
+    result = run_nomogram(data, "linear", "rcs(age, 5)", outcome="sbp")
+    ticks, totals = result.nomogram, result.nomogram_totals
+    ages = np.linspace(ticks["number"].min(), ticks["number"].max(), 200)
+    means = result.fits["linear"].predict(data[:200].assign(age=ages)).mean
+    expected = np.interp(means, totals["estimate"], totals["points"])
+    assert np.interp(ages, ticks["number"], ticks["points"]) == pytest.approx(expected, abs=0.6)
+
+
+def test_step_effect_has_one_tick_for_each_range():
+    data = simulate_outcomes().round({"age": 0})
+    figure = run_nomogram(data, "logistic", "I(age > 52)").plot("nomogram")
+    labels = {text.get_text() for text in figure.axes[0].texts}
+    assert {f"{data['age'].min():g} to 52", f"53 to {data['age'].max():g}"} <= labels

@@ -38,7 +38,7 @@ class Nomogram(heldout.Analysis):
 
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
         sample, points, totals = targets.get_training_sample(context), [], []
-        for learner in context.fits:
+        for learner in context.model_labels:
             model, keys = context.get_model(learner), {"learner": learner}
             columns = predictor_values.list_varying_columns(context, learner)
             obstacle = describe_obstacle(model, sample, columns)
@@ -53,7 +53,8 @@ class Nomogram(heldout.Analysis):
                 points.append(pd.DataFrame([keys | row | {"note": note}]))
         return heldout.AnalysisOutput(
             tables=targets.stack_tables("nomogram", points)
-            | targets.stack_tables("nomogram_totals", totals)
+            | targets.stack_tables("nomogram_totals", totals),
+            notes=targets.describe_omissions(context, self.name, context.model_labels),
         )
 
     @classmethod

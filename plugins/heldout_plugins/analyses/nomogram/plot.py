@@ -57,13 +57,21 @@ def _list_scales(points: pd.DataFrame) -> list[_Scale]:
     scales = [_Scale("Points", ticks, [f"{tick:g}" for tick in ticks])]
     for name, rows in points.groupby("predictor", sort=False):
         positions, labels = rows["points"].to_numpy(), rows["value"].tolist()
+        if is_numeric := "number" in rows and rows["number"].notna().all():
+            positions, labels = _merge_flat_runs(positions, labels)
         signs = np.sign(np.diff(positions))
-        is_numeric = "number" in rows and rows["number"].notna().all()
         turns = np.flatnonzero((signs[1:] * signs[:-1] < 0) & is_numeric) + 1
-        for start, stop in zip([0, *turns], [*turns, len(rows) - 1], strict=True):
+        for start, stop in zip([0, *turns], [*turns, len(labels) - 1], strict=True):
             title = f"{name}, {labels[start]} to {labels[stop]}" if len(turns) else str(name)
             scales.append(_Scale(title, positions[start : stop + 1], labels[start : stop + 1]))
     return scales
+
+
+def _merge_flat_runs(positions: Array, labels: list[str]) -> tuple[Array, list[str]]:
+    """Give consecutive values with equal points one tick, labelled by their range."""
+    starts = np.flatnonzero(np.abs(np.diff(positions, prepend=np.inf)) > 1e-9)
+    runs = zip(starts, [*(starts[1:] - 1), len(labels) - 1], strict=True)
+    return positions[starts], [labels[i] + f" to {labels[j]}" * int(j > i) for i, j in runs]
 
 
 def _list_total_scales(

@@ -1,7 +1,8 @@
 """The points of each predictor's values, and the prediction for each total."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,14 @@ import pandas as pd
 import heldout
 from heldout import Array, Sample
 from heldout_plugins.analyses import predictor_values, targets
+from heldout_plugins.analyses.equations import NO_EQUATION_REASON, describe_separation
 
 _MAX_POINTS = 100
 _MAX_DISCRETE_VALUES = 8
 _STEP_COUNT = 10
 _COMPETING_STEP_COUNT = 40
+# Ticks are added between two others if linear interpolation is wrong by more points than this.
+_MAX_INTERPOLATION_ERROR = 0.5
 # A column whose maximum is this many times its minimum also gets ticks on a logarithmic scale.
 _MIN_SKEWED_RATIO = 20
 
@@ -23,13 +27,23 @@ def describe_obstacle(
 ) -> str:
     """Return why the model's prediction is not a function of a sum of points, or "" if it is."""
     equation = model.build_equation()
-    if equation is None or equation.build_design is None or equation.invert_link is None:
-        return "it is not a regression with one equation"
+    if equation is None:
+        return NO_EQUATION_REASON
+    if equation.build_design is None or equation.invert_link is None:
+        return (
+            "its equation alone does not give this study's prediction, as after calibration or an "
+            "update, or at a horizon that is not the model's"
+        )
+    if separation := describe_separation(equation):
+        return separation
+    constant = set(sample.x.names) - {column.name for column in columns}
     is_used = equation.estimates.any(axis=0)
     pairs = zip(equation.terms, equation.term_predictors or (), strict=False)
     for term, predictors in itertools.compress(pairs, is_used):
         if len(predictors) > 1:
             return f"it is not additive, since the term {term!r} depends on several predictors"
+        if constant.intersection(predictors) and term not in equation.aliased:
+            return f"the analysed rows have only one value of {predictors[0]!r}, so it has no scale"
     aliased = predictor_values.list_aliased_predictors(equation)
     if names := [column.name for column in columns if column.name in aliased]:
         return f"the effects of {names} are not identifiable"
@@ -56,20 +70,27 @@ def tabulate_points(
     equation, typical = model.build_equation(), predictor_values.find_typical_row(sample)
     assert equation is not None
     assert equation.invert_link is not None
-    ticks, effects = {}, {}
-    for column in columns:
-        values = _select_ticks(sample, column)
-        with_typical = np.append(values, typical.select([column.name]).values[0])
-        design = predictor_values.build_design(model, equation, typical, column.name, with_typical)
-        centre = design[-1] @ equation.estimates.T
-        if (differences := (design[:-1] - design[-1]) @ equation.estimates.T).any():
-            ticks[column], effects[column] = values, differences
-    if not effects:
+    build_design = partial(predictor_values.build_design, model, equation, typical)
+    reference = build_design(typical.names[0], typical.values[:, 0])[0]
+
+    def compute_effect(name: str, values: Array) -> Array:
+        design = build_design(name, np.append(values, typical.select([name]).values[0]))
+        return np.asarray((design[:-1] - design[-1]) @ equation.estimates.T)
+
+    ticks = {column: _select_ticks(sample, column) for column in columns}
+    effects = {column: compute_effect(column.name, values) for column, values in ticks.items()}
+    if not (effects := {column: effect for column, effect in effects.items() if effect.any()}):
         return None
-    # Each linear predictor has its own scale, on which the widest predictor spans 100 points.
-    widest = np.max([np.ptp(effect, axis=0) for effect in effects.values()], axis=0)
-    unit = np.where(widest > 0, widest, 1) / _MAX_POINTS
-    origin = centre + sum(effect.min(axis=0) for effect in effects.values())
+    tolerance = _MAX_INTERPOLATION_ERROR * _compute_unit(list(effects.values()))
+    ticks = {
+        c: _refine_ticks(sample, c, ticks[c], partial(compute_effect, c.name), tolerance)
+        for c in effects
+    }
+    effects = {column: compute_effect(column.name, values) for column, values in ticks.items()}
+    unit = _compute_unit(list(effects.values()))
+    origin = reference @ equation.estimates.T + sum(
+        effect.min(axis=0) for effect in effects.values()
+    )
     points = {column: (effect - effect.min(axis=0)) / unit for column, effect in effects.items()}
     rows = [
         ({"cause": equation.labels[j]} if equation.labels else {}) | row | {"points": p, "note": ""}
@@ -87,6 +108,40 @@ def tabulate_points(
         for j, keys in enumerate(targets.list_targets(outcome))
     ]
     return pd.DataFrame(rows), pd.concat(by_target, ignore_index=True)
+
+
+def _compute_unit(effects: Sequence[Array]) -> Array:
+    """Return each linear predictor's change per point, where the widest effect spans 100."""
+    widest = np.max([np.ptp(effect, axis=0) for effect in effects], axis=0)
+    return np.asarray(np.where(widest > 0, widest, 1) / _MAX_POINTS)
+
+
+def _refine_ticks(
+    sample: Sample,
+    column: heldout.Column,
+    ticks: Array,
+    compute_effect: Callable[[Array], Array],
+    tolerance: Array,
+) -> Array:
+    """Subdivide, twice at most, each interval in which interpolation errs by over `tolerance`."""
+    distinct = predictor_values.count_values(sample, column.name)[0]
+    if column.levels is not None or len(distinct) <= _MAX_DISCRETE_VALUES:
+        return ticks
+    step, min_step = np.diff(ticks).max(), float((distinct % 1 == 0).all())
+    for _ in range(2):
+        step = max(select_round_step(step / 5), min_step)
+        multiples = np.arange(np.ceil(ticks[0] / step), np.floor(ticks[-1] / step) + 1)
+        grid = _round_values(step * multiples).clip(ticks[0], ticks[-1])
+        interpolated = [np.interp(grid, ticks, effect) for effect in compute_effect(ticks).T]
+        is_inexact = (np.abs(compute_effect(grid) - np.transpose(interpolated)) > tolerance).any(1)
+        intervals = ticks.searchsorted(grid)
+        ticks = np.union1d(ticks, grid[np.isin(intervals, intervals[is_inexact])])
+    return ticks
+
+
+def _round_values(values: Array) -> Array:
+    """Return the distinct values, without the rounding error of a multiple of a step."""
+    return np.unique([float(f"{value:.12g}") for value in values])
 
 
 def _list_totals(maxima: Array) -> Array:
@@ -114,7 +169,7 @@ def _select_ticks(sample: Sample, column: heldout.Column) -> Array:
         ticks.append(np.outer(powers, [1, 2, 5]).ravel())
         ticks.append(np.ceil(low / powers[:1] - 1e-9) * powers[:1])
     ticks.append(fine * np.array([np.ceil(low / fine - 1e-9), np.floor(high / fine + 1e-9)]))
-    values: Array = np.unique([float(f"{value:.12g}") for value in np.concatenate(ticks)])
+    values = _round_values(np.concatenate(ticks))
     return np.asarray(values[(values >= low) & (values <= high)])
 
 

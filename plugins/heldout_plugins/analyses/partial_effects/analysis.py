@@ -12,6 +12,7 @@ import heldout
 from heldout import Array
 from heldout.stats import compute_bootstrap_interval
 from heldout_plugins.analyses import predictor_values, targets
+from heldout_plugins.analyses.equations import describe_separation
 from heldout_plugins.analyses.partial_effects import contrasts
 from heldout_plugins.analyses.partial_effects.curves import Population, select_values
 from heldout_plugins.analyses.partial_effects.section import build_section
@@ -30,6 +31,8 @@ class _Curves:
         estimates: Shape (all values, targets).
         undefined: The reason that a predictor has no curve, by its name.
         linearization: The source of the limits, unless that is the refits.
+        separation: Why there are no limits, if a coefficient diverges. It diverges in every refit
+            too, so their percentiles would claim certainty.
     """
 
     population: Population
@@ -37,6 +40,7 @@ class _Curves:
     estimates: Array
     undefined: dict[str, str]
     linearization: heldout.Linearization | None
+    separation: str
 
 
 @attrs.frozen
@@ -71,7 +75,12 @@ class PartialEffects(heldout.Analysis):
         self, context: heldout.AnalysisContext, learner: str
     ) -> heldout.RefitPlan | None:
         curves = context.compute_once(self._compute_curves, learner)
-        if curves.linearization or not curves.grids or context.get_learner(learner).is_fixed:
+        if (
+            curves.linearization
+            or curves.separation
+            or not curves.grids
+            or context.get_learner(learner).is_fixed
+        ):
             return None
         subset = curves.population.select_subset(_MIN_ROW_COUNT)
         # The subset's own sampling error is removed by its difference from the final model.
@@ -83,7 +92,7 @@ class PartialEffects(heldout.Analysis):
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
         sample, settings = targets.get_training_sample(context), []
         curve_parts, contrast_parts = list[pd.DataFrame](), list[pd.DataFrame]()
-        for learner in context.fits:
+        for learner in context.model_labels:
             curves = context.compute_once(self._compute_curves, learner)
             columns, keys = self._list_columns(context, learner), {"learner": learner}
             curve_parts += _tabulate_curves(context, learner, curves)
@@ -95,10 +104,17 @@ class PartialEffects(heldout.Analysis):
                 | {"has_linearization": curves.linearization is not None}
                 | {"replicates": len(context.refit_values.get(learner, ()))}
             )
+        reported = {part["learner"].iloc[0] for part in curve_parts}
         return heldout.AnalysisOutput(
             tables=targets.stack_tables("partial_effects", curve_parts)
             | targets.stack_tables("predictor_contrasts", contrast_parts),
             settings={"partial_effects": {"rows": len(sample), "learners": settings}},
+            notes=targets.describe_omissions(
+                context,
+                self.name,
+                reported,
+                "it uses none of the selected predictors, or none that varies",
+            ),
         )
 
     @classmethod
@@ -135,7 +151,12 @@ class PartialEffects(heldout.Analysis):
         empty = np.empty((0, len(targets.list_targets(context.outcome))))
         estimates = np.concatenate([empty, *(means[name] for name in names)])
         return _Curves(
-            population, [(n, grids[n]) for n in names], estimates, undefined, linearization
+            population,
+            [(n, grids[n]) for n in names],
+            estimates,
+            undefined,
+            linearization,
+            describe_separation(equation),
         )
 
 
@@ -156,7 +177,7 @@ def _compute_limits(
         limits = linearization.compute_limits(np.concatenate([average([g]) for g in curves.grids]))
         return limits, np.where(np.isnan(limits[0]), linearization.describe_absent_limits(), "")
     if learner not in context.refit_values:
-        note = "no interval: the model is not fitted to the rows"
+        note = f"no interval: {curves.separation or 'the model is not fitted to the rows'}"
         return np.full((2, *estimates.shape), np.nan), np.full(estimates.shape, note)
     df = targets.get_training_sample(context).design.cluster_df
     intervals = [

@@ -18,9 +18,10 @@ _MAX_LEVEL_TEXT_LENGTH = 22  # beyond this total, a panel's level labels are rot
 
 def build_section(title: str, view: heldout.ResultView) -> heldout.Section:
     table, quantity = view.tables["partial_effects"], targets.describe_quantity(view.outcome)
+    intervals = ", with pointwise 95% intervals" * bool(table["lower"].notna().any())
     caption = (
         f"The final model's predicted {quantity}, averaged over the analysed rows with one "
-        "predictor set to each value, with pointwise 95% intervals. It describes the model, and is "
+        f"predictor set to each value{intervals}. It describes the model, and is "
         "not a causal effect."
     )
     defined = table.dropna(subset="estimate")

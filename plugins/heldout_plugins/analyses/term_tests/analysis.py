@@ -10,7 +10,13 @@ lazy from matplotlib.figure import Figure
 
 import heldout
 from heldout import Array, Equation, Features, Sample, reporting
-from heldout_plugins.analyses.equations import build_final_equation, label_model, prepare_features
+from heldout_plugins.analyses import targets
+from heldout_plugins.analyses.equations import (
+    NO_EQUATION_REASON,
+    build_final_equation,
+    label_model,
+    prepare_features,
+)
 from heldout_plugins.analyses.term_tests import proportionality, wald
 
 _GLOBAL = "(global)"
@@ -47,7 +53,9 @@ class TermTests(heldout.Analysis):
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
         rows = [(learner, *row) for learner in context.fits for row in _list_rows(context, learner)]
         table = pd.DataFrame(rows, columns=self.columns[self.name].split())
-        return heldout.AnalysisOutput(tables={self.name: table})
+        reason = f"{NO_EQUATION_REASON}, or it has no predictor"
+        notes = targets.describe_omissions(context, self.name, set(table["learner"]), reason)
+        return heldout.AnalysisOutput(tables={self.name: table}, notes=notes)
 
     @classmethod
     def present(cls, view: heldout.ResultView) -> heldout.Section | None:
@@ -64,7 +72,7 @@ class TermTests(heldout.Analysis):
         plot = heldout.Plot(_CAPTION, lambda: _plot_statistics(overall, view.learners))
         return heldout.Section(
             figures={cls.name: plot} if len(overall) else {},
-            findings=list(_list_findings(table)),
+            findings=[*_describe_untested(table), *_list_findings(table)],
             blocks=blocks,
             methods=list(_describe_methods(table)),
         )
@@ -157,6 +165,13 @@ def _build_footnotes(rows: pd.DataFrame) -> Iterator[reporting.Bullets]:
         yield reporting.Bullets(notes, is_footnote=True)
 
 
+def _describe_untested(table: pd.DataFrame) -> Iterator[str]:
+    for (learner, cause), rows in table.groupby(["learner", "cause"], sort=False):
+        if rows["statistic"].isna().all():
+            reason = rows["note"].iloc[0]
+            yield f"{label_model(learner, cause)} has no tests of predictors: {reason}."
+
+
 def _list_findings(table: pd.DataFrame) -> Iterator[str]:
     """Report a significant global test, or a predictor's after Bonferroni's correction."""
     tests = table[table["test"] == "proportional_hazards"]
@@ -176,15 +191,21 @@ def _list_findings(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _describe_methods(table: pd.DataFrame) -> Iterator[str]:
-    yield (
-        "Each predictor's terms, and separately its nonlinear and interaction terms, were tested "
-        "by Wald tests in the model with all its candidate terms."
-    )
-    if (table["test"] == "proportional_hazards").any():
+    is_trend, is_defined = table["test"] == "proportional_hazards", table["statistic"].notna()
+    if (is_defined & ~is_trend).any():
+        yield (
+            "Each predictor's terms, and separately its nonlinear and interaction terms, were "
+            "tested by Wald tests in the model with all its candidate terms."
+        )
+    if (is_defined & is_trend).any():
         yield (
             "Proportional hazards were tested by Grambsch and Therneau's score test, against a "
             "linear trend in Kaplan-Meier time."
         )
+    for (learner, cause), rows in table.groupby(["learner", "cause"], sort=False):
+        if (is_undefined := rows["statistic"].isna()).any():
+            subject = "No test" if is_undefined.all() else "Not every test"
+            yield f"{subject} of the predictors of {label_model(learner, cause)} could be computed."
 
 
 def _plot_statistics(table: pd.DataFrame, learners: Sequence[str]) -> Figure:

@@ -123,8 +123,10 @@ class AdjustableRegression(Regression):
             if self.shrinkage is not None:
                 messages.append(f"the slopes{scope} were shrunk by a factor of {result.factor:.3f}")
         dropped = tuple(tuple(compress(terms.names, result.is_dropped)) for result in results)
+        retained = set(compress(terms.names, coefficients.any(axis=0)))
+        separated = tuple(name for name in full.separated if name in retained)
         return AdjustedModel(
-            attrs.evolve(model, imputation_count=len(samples)),
+            attrs.evolve(model, imputation_count=len(samples), separated=separated),
             () if self.shrinkage is None else tuple(result.factor for result in results),
             None if self.selection is None else dropped,
             tuple(messages),

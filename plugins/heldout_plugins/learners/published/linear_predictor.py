@@ -109,7 +109,7 @@ def _declare_factor(name: str, labels: Sequence[Label], predictors: Mapping[str,
     if name not in predictors:
         raise heldout.SettingsError(
             f"`levels` names {name!r}, which no term of `coefficients` reads. The predictors are "
-            f"{list(predictors)}."
+            f"{list(predictors)}. Write a level's term as {name}[level]."
         )
     is_list = isinstance(labels, Iterable) and not isinstance(labels, str)
     labels = [np.asarray(label).item() for label in labels] if is_list else []

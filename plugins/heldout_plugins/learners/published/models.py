@@ -1,7 +1,7 @@
 """The logistic, linear and Cox models of a given linear predictor."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any
 
 import attrs
 import numpy as np
@@ -9,6 +9,7 @@ import scipy
 
 import heldout
 from heldout import Array, Features
+from heldout_plugins.learners.baseline_covariance import compute_risks
 from heldout_plugins.learners.published.linear_predictor import LinearPredictor
 from heldout_plugins.learners.published.term_names import parse_term
 from heldout_plugins.learners.risk_sets import compute_hazard_ratios
@@ -18,9 +19,7 @@ from heldout_plugins.learners.risk_sets import compute_hazard_ratios
 class PublishedModel(heldout.Model):
     linear_predictor: LinearPredictor
 
-    def _assemble_equation(
-        self, steps: Sequence[str], ratio: Literal["odds_ratio", "hazard_ratio"] | None
-    ) -> heldout.Equation:
+    def _assemble_equation(self, steps: Sequence[str], **fields: Any) -> heldout.Equation:
         coefficients = self.linear_predictor.coefficients
         terms = {name: parse_term(name) for name in coefficients}
         return heldout.Equation(
@@ -28,7 +27,6 @@ class PublishedModel(heldout.Model):
             list(coefficients.values()),
             steps,
             reason="the coefficient was given, and not estimated",
-            ratio=ratio,
             definitions=self.linear_predictor.list_definitions(),
             predictors=[column.name for column in self.linear_predictor.columns],
             term_predictors=[sorted({v for o in t for v in o.variables}) for t in terms.values()],
@@ -38,6 +36,7 @@ class PublishedModel(heldout.Model):
                 if any(o.column is None and o.subscript is not None for o in operands)
             ],
             build_design=self.linear_predictor.build_design,
+            **fields,
         )
 
 
@@ -49,7 +48,12 @@ class PublishedLogisticModel(PublishedModel):
         return np.asarray(scipy.special.expit(self.linear_predictor.evaluate(x)))
 
     def build_equation(self) -> heldout.Equation:
-        return self._assemble_equation(["risk = 1 / (1 + exp(-lp))"], "odds_ratio")
+        return self._assemble_equation(
+            ["risk = 1 / (1 + exp(-lp))"],
+            ratio="odds_ratio",
+            link="logit",
+            invert_link=scipy.special.expit,
+        )
 
 
 @heldout.savable("published_linear_model")
@@ -67,7 +71,7 @@ class PublishedLinearModel(PublishedModel):
         steps = ["mean = lp"]
         if self.sd is not None:
             steps += [f"sd = {self.sd:.8g}", "quantile(z) = mean + sd * z  # z is a z-score"]
-        return self._assemble_equation(steps, None)
+        return self._assemble_equation(steps, link="identity", invert_link=np.asarray)
 
 
 @heldout.savable("published_cox_model")
@@ -90,7 +94,12 @@ class PublishedCoxModel(PublishedModel):
         for time, risk in zip(times, risks, strict=True):
             steps.append(f"S0({time:g}) = {1 - risk:.10g}  # the baseline survival")
             steps.append(f"risk({time:g}) = 1 - S0({time:g}) ** hr")
-        return self._assemble_equation(steps, "hazard_ratio")
+        return self._assemble_equation(
+            steps,
+            ratio="hazard_ratio",
+            link="cloglog",
+            invert_link=lambda lp: compute_risks(self.baseline, self.horizons, lp - self.centre),
+        )
 
 
 @heldout.savable("tabulated_baseline")

@@ -124,6 +124,13 @@ def _parse_operand(body: str, subscript: str | None) -> Operand:
         return Operand(text, quoted[1], subscript=subscript, variables=(quoted[1],))
     if body == f"({INTERCEPT})":
         raise heldout.SettingsError(f"the constant is {INTERCEPT!r}.")
+    if level := re.fullmatch(r"([\w.]+)=([\w. -]+)", body):  # as rms prints it
+        raise heldout.SettingsError(f"write a level as {level[1]}[{level[2]}].")
+    if spline := re.fullmatch(r"([\w.]+)('+)", body):  # as rms prints it
+        raise heldout.SettingsError(
+            f"write this column of a spline as rcs({spline[1]}, [knots])[{len(spline[2]) + 1}], "
+            "with the model's knots, or a column of that name within `backticks`."
+        )
     if _COLUMN_WITH_UNIT_PATTERN.fullmatch(body):
         return Operand(text, body, subscript=subscript, variables=(body,))
     if not body or (_OPERATOR_PATTERN.search(body) and not re.match(r"[\w.]+\(|\{", body)):
