@@ -1,5 +1,6 @@
 """`calibrate`: a fit corrected by its performance on some rows."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal
@@ -18,7 +19,7 @@ from heldout.data.features import Column
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import to_names
 from heldout.data.sample import Sample, normalize_weights
-from heldout.data.table import ColumnNames, Table, get_column, read_table
+from heldout.data.table import ColumnNames, Table, get_column, has_column, read_table
 from heldout.errors import DataError, SettingsError
 from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
@@ -72,8 +73,8 @@ def calibrate(
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
             For a time to event, those correct the risks by the horizons. "baseline" instead
             estimates a Cox model's baseline hazard over all follow-up, and "cox" also its slope.
-        add: New predictors. The outcome is regressed on them and on the fit's linear predictor,
-            in rows that the fit has not seen.
+        add: The columns of new predictors. The outcome is regressed on them and on the fit's
+            linear predictor, in rows that the fit has not seen.
         categorical: The columns of `add` that are factors although they hold numbers.
         ids_restart: As in `assess`.
         weights: The column of sampling weights, or False for none. By default the fit's, which
@@ -101,6 +102,7 @@ def calibrate(
     frame = fit._read_table(table, next(iter(fit.fitted)))
     code_notes = fit._describe_missing_codes(table)
     design = {"weights": weights, "cluster": cluster, "strata": strata}
+    _check_added_columns(frame, to_names(add))
     for name, original in fit.fitted.items():
         is_update = _check_method(original, method, by, to_names(add), to_names(categorical))
         if is_update:
@@ -135,6 +137,16 @@ def calibrate(
             guards=(*fitted.guards, ReuseGuard.from_cohort(cohort, "calibrate")),
         )
     return attrs.evolve(fit, fitted=calibrated)
+
+
+def _check_added_columns(frame: pd.DataFrame, add: Sequence[str]) -> None:
+    for name in add:
+        if not has_column(frame, name) and re.search(r"\w\(|[*^:/+<>]", name):
+            raise SettingsError(
+                f"`add` takes column names, and `data` has no column {name!r}. For a "
+                "transformation or an interaction, derive a column first, in this table and in "
+                "every table that the new fit predicts."
+            )
 
 
 def _check_method(

@@ -1,5 +1,6 @@
 """A study, or a published model, written as TOML."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,22 @@ def read_model_file(path: Path) -> Fit:
     settings = _read_toml(path.expanduser(), "model file", [*options.get_parameters(define_fit)])
     if absent := [key for key in ("outcome", "coefficients") if key not in settings]:
         raise SettingsError(f"The model file {str(path)!r} needs the key {absent[0]!r}.")
+    for section in ("coefficients", "baseline_survival", "centre", "levels"):
+        _check_flat_table(section, settings.get(section))
     return define_fit(**settings)
+
+
+def _check_flat_table(section: str, table: object) -> None:
+    """TOML reads an unquoted key with a period, such as 7.5, as a nested table."""
+    for key, value in table.items() if isinstance(table, dict) else ():
+        if isinstance(value, dict) and value:
+            while isinstance(value, dict) and value:
+                part, value = next(iter(value.items()))
+                key = f"{key}.{part}"
+            raise SettingsError(
+                f"`{section}` has the unquoted key {key}. In TOML, quote a key that has a period: "
+                f'"{key}" = {value!r}.'
+            )
 
 
 def select_learner(study: Assessment, label: str | None) -> Spec:
@@ -65,13 +81,21 @@ def _read_toml(path: Path, subject: str, known: list[str]) -> dict[str, Any]:
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise SettingsError(f"Cannot read the {subject} {str(path)!r}: {error}.") from error
+        hint = ' Quote any key that has a period, as in "7.5".' * _has_fractional_key(error)
+        raise SettingsError(f"Cannot read the {subject} {str(path)!r}: {error}.{hint}") from error
     for key in settings:
         if key not in known:
             raise SettingsError(
                 f"The {subject} has an unknown key {key!r}.{format_suggestion(key, known)}"
             )
     return settings
+
+
+def _has_fractional_key(error: Exception) -> bool:
+    """The keys 5 and 5.5 conflict, since the second makes the first a table."""
+    return isinstance(error, tomllib.TOMLDecodeError) and bool(
+        re.search(r"(^|[{,])\s*\d+\.\d+\s*=", error.doc, re.MULTILINE)
+    )
 
 
 def _load_models(study_path: Path, spec: Any) -> Any:

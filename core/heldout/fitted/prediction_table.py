@@ -25,6 +25,11 @@ from heldout.training.trained import Uncertainty
 
 # More failures than this indicate a fault of the whole column or model, which is raised.
 _MAX_FAILURE_COUNT = 1000
+_MIN_PLAUSIBLE_RISK = 1e-9
+_SATURATION_NOTE = (
+    "the risk rounds to 0 or 1: check that the coefficients are the logarithms of the odds or "
+    "hazard ratios, the intercept or `centre`, and the predictors' units"
+)
 # An `id` column with the name of another column of `predict_table` or `scores` is renamed "id".
 _RESERVED_NAMES = (
     *("row", "outcome", "observed", "predicted", "support", "note", "z", "centile", "label"),
@@ -77,6 +82,9 @@ def build_prediction_table(
         reader.add_note([row], outcome.name, message)
         is_valid[row] = False
     table = pd.DataFrame(outcome.tabulate_prediction(prediction, quantiles))
+    if outcome.has_classes and not fitted.has_training_range:  # `support` cannot flag these rows
+        is_saturated = np.minimum(prediction.mean, 1 - prediction.mean) < _MIN_PLAUSIBLE_RISK
+        reader.add_note(np.flatnonzero(is_valid)[is_saturated], outcome.name, _SATURATION_NOTE)
     if interval is not None:
         limits, reason = compute_row_limits(fitted, x.take(is_valid), interval)
         reader.add_note(np.flatnonzero(is_valid)[np.isnan(limits).any(axis=(0, 2))], "", reason)

@@ -13,10 +13,12 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
 from heldout.contracts.splitter import Fold, Splitter
 from heldout.data.cohort import Cohort, FlowStage, adapt_roles
+from heldout.data.features import Features
 from heldout.data.groups import Group, read_groups
 from heldout.data.imputer_spec import MultipleImputer
 from heldout.distributions.predictive import Predictive
 from heldout.fitted.fit_learner import find_fitted_models
+from heldout.fitted.open_schema import OpenSchema
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
@@ -63,11 +65,21 @@ class ValidationPlan:
         return cls(partition, cohort, cohort.flow, notes, is_split=False, baseline=baseline)
 
     @classmethod
-    def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame) -> Self:
+    def from_test_table(
+        cls, cohort: Cohort, frame: pd.DataFrame, takes_new_levels: bool = False
+    ) -> Self:
+        """With `takes_new_levels`, a factor may have levels that only `frame` has."""
         remedy = (
             "Remove them, or leave `test` out to split `data`. To test later visits, put them in "
             "`data`, and use the splitter 'temporal' with `keep_returning`."
         )
+        if takes_new_levels:
+            sample, x = cohort.sample, cohort.sample.x
+            factors = tuple(column.name for column in x.columns if column.levels is not None)
+            columns = OpenSchema(sample.outcome, x.columns, factors).add_levels(frame).columns
+            cohort = attrs.evolve(
+                cohort, sample=attrs.evolve(sample, x=Features(columns, x.values))
+            )
         testing = cohort.schema.read_cohort(frame, cohort.roles)
         check = ReuseGuard.from_cohort(cohort, "fit").check(testing, "test", remedy)
         testing, notes = group_copies(check.cohort)

@@ -82,6 +82,7 @@ def test_harrell_c_agrees_with_a_simulated_exponential_fit():
     time, y = np.minimum(event_time, 0.3), (event_time < 0.3).astype(float)
     model = sm.GLM(y, sm.add_constant(x), sm.families.Poisson(), exposure=time).fit()
     keywords = SURVIVAL | {"rate": y.sum() / time.sum(), "mean_follow_up": time.mean()}
+    keywords["horizon"] = 0.3
     r2 = -np.expm1((model.deviance - model.null_deviance) / row_count)
     harrell_c = (1 - somersd(time.round(2), x.round(1)).statistic) / 2
     actual = plan_development("survival", **keywords, harrell_c=harrell_c).sample_size
@@ -197,3 +198,9 @@ def test_command_prints_the_plan():
     assert invoke_plan(f"{arguments} r2=0.2,mean_error=1") == f"{expected}\n"
     with pytest.raises(heldout.SettingsError, match="CRITERION=WIDTH"):
         invoke_plan(f"{arguments} 0.2")
+
+
+def test_horizon_in_another_unit_is_refused():
+    settings = {"parameters": 8, "rate": 0.0236, "mean_follow_up": 10.25, "r2": 0.25}
+    with pytest.raises(heldout.SettingsError, match=r"`horizon` is 3650.*`mean_follow_up`"):
+        heldout.plan_development("survival", horizon=3650, **settings)

@@ -17,6 +17,8 @@ from heldout.stats.multiplicity import adjust_holm
 from heldout.stats.significance import TestResult, run_wald_test
 
 _REVERSAL_LEVEL = 1e-3
+# Risks are saturated if a class is observed this many times as often as it is predicted.
+_MIN_SATURATION_RATIO = 20
 _MAX_POSSIBLE_FINDINGS = 2
 
 
@@ -44,10 +46,7 @@ def describe_drifts(
 
 
 def describe_reversal(rows: Scored, has_classes: bool, claims: list[Claim]) -> list[Claim]:
-    """If higher predictions go with lower outcomes, have each claim say that, in place of its own.
-
-    The p-values stay, so that the adjustment for the number of tests is the same.
-    """
+    """If higher predictions go with lower outcomes, have each claim say that."""
     if not (weights := rows.weights.matrix[0]).any():
         return claims
     scores = weights * rows.within_folds(rows.prediction.point) * rows.within_folds(rows.y)
@@ -58,7 +57,31 @@ def describe_reversal(rows: Scored, has_classes: bool, claims: list[Claim]) -> l
         if has_classes
         else "lower outcomes. Check their sign."
     )
-    return [Claim("reversed", text, c.p_value, is_overall=True, table_p=c.table_p) for c in claims]
+    return _replace_claims(claims, "reversed", text)
+
+
+def describe_saturation(rows: Scored, claims: list[Claim]) -> list[Claim]:
+    """If the risks are near 0 or near 1, and the outcomes are not, have each claim say that."""
+    if not (is_weighted := rows.weights.matrix[0] > 0).any():
+        return claims
+    for limit in (0, 1):
+        observed, predicted = np.abs(rows.y - limit), np.abs(rows.prediction.mean - limit)
+        ratio_bound = _MIN_SATURATION_RATIO * rows.weights.mean(predicted)[0]
+        is_counted = observed[is_weighted].sum() >= MIN_GROUP_SIZE
+        if is_counted and rows.weights.mean(observed)[0] > ratio_bound:
+            text = (
+                f"Nearly all risks are close to {('zero', 'one')[limit]}, unlike the outcomes. For "
+                "a published model, check that the coefficients are the logarithms of the odds or "
+                "hazard ratios, the intercept or `centre`, and the units of the predictors and "
+                "of any follow-up time."
+            )
+            return _replace_claims(claims, "saturated", text)
+    return claims
+
+
+def _replace_claims(claims: Sequence[Claim], topic: str, text: str) -> list[Claim]:
+    """The p-values stay, so that the adjustment for the number of tests is the same."""
+    return [Claim(topic, text, c.p_value, is_overall=True, table_p=c.table_p) for c in claims]
 
 
 def describe_intervals(

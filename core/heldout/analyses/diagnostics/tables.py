@@ -19,6 +19,7 @@ from heldout.analyses.diagnostics.conditional import (
 from heldout.analyses.diagnostics.findings import (
     describe_drifts,
     describe_reversal,
+    describe_saturation,
     select_findings,
 )
 from heldout.analyses.diagnostics.pooled_tests import pool_conditional_tests, pool_level_tests
@@ -193,6 +194,8 @@ class _DiagnosticsRunner:
         claims = [claim._replace(table_p=p) for claim, p in zip(claims, table_p, strict=True)]
         tests = list(map(self._add_regions, tests))
         claims += describe_drifts(calibration_tests.wording, self._test_level(self.parts), tests)
+        if self.view.outcome.has_classes:
+            claims = describe_saturation(rows, claims)
         claims = describe_reversal(rows, self.view.outcome.has_classes, claims)
         if text := calibration_tests.describe_precision(rows):
             self.output.imprecision.append(add_prefix(self.view.prefix, text))

@@ -20,6 +20,8 @@ _COLUMNS = ["criterion", "target", "sample_size"]
 _MAX_OPTIMISM = 0.05
 _RISK_MARGIN = 0.05
 _RELATIVE_MARGIN = 0.1
+# Under exponential follow-up, under 1% of people are followed for this multiple of the mean.
+_MAX_HORIZON_RATIO = 5
 
 
 def _plan_binary(
@@ -58,6 +60,12 @@ def _plan_survival(
         raise SettingsError(
             f"`rate` times `mean_follow_up` is {event_fraction:g} events per person, but cannot "
             "exceed 1. Give `rate` per person and per unit of `mean_follow_up`."
+        )
+    if horizon > _MAX_HORIZON_RATIO * mean_follow_up:
+        raise SettingsError(
+            f"`horizon` is {horizon:g}, over {_MAX_HORIZON_RATIO} times `mean_follow_up`, "
+            f"{mean_follow_up:g}, so almost nobody would be followed to it. Give both in the unit "
+            "of `rate`, or choose an earlier horizon."
         )
     if harrell_c is not None:
         royston_d = 5.5 * (harrell_c - 0.5) + 10.26 * (harrell_c - 0.5) ** 3

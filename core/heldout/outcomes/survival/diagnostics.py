@@ -20,6 +20,10 @@ from heldout.stats.significance import TestResult, run_wald_test
 from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_PROPORTIONS = (0.01, 0.05, 0.1)
+# A unit of time is suspect if both the median follow-up over the horizon, and the predicted risk
+# over the observed one, exceed this ratio.
+_MIN_UNIT_RATIO = 5
+_MIN_EXPECTED_COUNT = 10
 _CENSORING_FINDING = (
     "Censoring depends on the predicted risk, which can bias every score. Set `censoring_learner` "
     "to let the censoring weights depend on the predictors."
@@ -85,6 +89,23 @@ class HorizonTests(RiskTests):
         yield from super().describe_tail(row)
         if (row["side"], row["tail_level"]) == ("lowest", _TAIL_PROPORTIONS[0]):
             yield Claim("censoring", _CENSORING_FINDING, row["censoring_p"], is_overall=True)
+
+    def describe_precision(self, rows: Scored) -> str:
+        """More rows are no remedy if the events are few because the horizon is in another unit."""
+        follow_up, p = get_follow_up(rows), rows.prediction.mean
+        median, expected = float(np.median(follow_up.time)), follow_up.observed.mean(p)[0]
+        if (
+            median > _MIN_UNIT_RATIO * follow_up.horizon
+            and expected * len(rows) >= _MIN_EXPECTED_COUNT
+            and expected > _MIN_UNIT_RATIO * rows.weights.mean(rows.y)[0]
+        ):
+            return (
+                "Far fewer events occur by the horizon than are predicted, and the median "
+                f"follow-up, {median:,.6g}, is {median / follow_up.horizon:,.0f} times the "
+                "horizon. Check that the follow-up time is in the model's unit: days, months or "
+                "years."
+            )
+        return super().describe_precision(rows)
 
     def build_plot_tables(
         self, rows: Scored, x: Features, groups: Sequence[Group]
