@@ -184,7 +184,8 @@ def _plan_validation(
     learners: Sequence[LabelledPlugin[Learner]],
 ) -> ValidationPlan:
     if test is not None:
-        return ValidationPlan.from_test_table(cohort, test)
+        takes_new_levels = all(learner.plugin.takes_new_levels for learner in learners)
+        return ValidationPlan.from_test_table(cohort, test, takes_new_levels)
     outcome, plugins = cohort.sample.outcome, [learner.plugin for learner in learners]
     if study.splitter is None and all(plugin.is_fixed for plugin in plugins):
         models = [m for m in find_fitted_models(plugins) if m.schema.outcome.name == outcome.name]

@@ -65,9 +65,7 @@ class ValidationPlan:
         return cls(partition, cohort, cohort.flow, notes, is_split=False, baseline=baseline)
 
     @classmethod
-    def from_test_table(
-        cls, cohort: Cohort, frame: pd.DataFrame, takes_new_levels: bool = False
-    ) -> Self:
+    def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame, takes_new_levels: bool) -> Self:
         """With `takes_new_levels`, a factor may have levels that only `frame` has."""
         remedy = (
             "Remove them, or leave `test` out to split `data`. To test later visits, put them in "

@@ -103,7 +103,7 @@ class PoissonRegression(Regression):
         mean = _compute_mean(columns, coefficients)
         if not is_converged:
             information = compute_weighted_gram(columns, weights * mean)
-            divergence = project_divergence(coefficients, information, weights @ (y + 1))
+            divergence = project_divergence(coefficients, information, float(weights @ (y + 1)))
             separated = list_separated_terms(terms, design, divergence)
             note = (
                 f"the fit did not converge in {format_terms(separated)}, as when some group's "

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import heldout
+from heldout.analyses.curves.analysis import Curves
 from heldout.api.study_file import read_model_file
 from tests.plugins.analyses.support import simulate_outcomes
+from tests.support import run_study
 
 BINARY = {"outcome": "y", "outcome_kind": "binary"}
 COX = {"outcome": "dead", "time": "time", "baseline_survival": {3: 0.72}, "centre": 3.3}
@@ -72,3 +74,12 @@ def test_second_update_on_same_rows_equals_single_update():
     np.testing.assert_allclose(twice.predict(data).mean, expected, rtol=1e-6)
     with pytest.raises(heldout.ReuseError):
         heldout.assess(twice, data)
+
+
+def test_captions_name_model_without_curve():
+    learners = [{"name": heldout.define_fit({"age": 0.066}, **COX), "label": "paper"}, "cox"]
+    settings = {"outcome": "dead", "time": "time", "horizon": 3, "metrics": "brier"}
+    result = run_study(simulate_outcomes(), learners=learners, **settings)
+    figures = Curves.present(result._view).figures
+    assert "Circles mark the risks of paper," in figures["incidence"].caption
+    assert "It omits paper," in figures["over_time"].caption

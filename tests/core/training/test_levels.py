@@ -63,3 +63,15 @@ def test_calibration_of_a_new_level_starts_from_the_models_own_prediction():
     calibrated = heldout.calibrate(fit, new.assign(sbp=200 + 9 * (new.age - 50) / 10), by="site")
     np.testing.assert_allclose(calibrated.predict(new).mean, 200, atol=2)
     np.testing.assert_allclose(calibrated.predict(training).mean, fit.predict(training).mean)
+
+
+@pytest.mark.parametrize("imputer", [None, "median", "iterative", "multiple"])
+def test_test_table_may_have_new_level_if_every_learner_takes_it(imputer):
+    training, test = simulate_cohort(100), simulate_cohort(100, seed=1).replace({"a": "x"})
+    settings = {"outcome": "sbp", "imputer": imputer, "metrics": "rmse"}
+    result = run_study(training, test, learners=[RandomIntercept()], **settings)
+    expected = test.site.map({"x": 220, **training.groupby("site").sbp.mean()})
+    np.testing.assert_allclose(result.predictions.predicted, expected)
+    assert result.failures.empty
+    with pytest.raises(heldout.DataError, match="not fitted on"):
+        run_study(training, test, learners=[RandomIntercept(), "linear"], **settings)

@@ -12,6 +12,7 @@ from heldout.analyses.curves.precision_recall import build_precision_recall_curv
 from heldout.analyses.imputed_tables import pool_tables
 from heldout.analyses.output import AnalysisOutput, concatenate_tables, stack_by_key
 from heldout.analyses.view import ResultView
+from heldout.errors import format_list
 from heldout.reporting.blocks import (
     Block,
     FigureBlock,
@@ -107,8 +108,22 @@ class Curves(Analysis):
             for name in filter(_FIGURES.__contains__, names):
                 table, draw, caption = _FIGURES[name]
                 if len(view.tables[table]):
-                    figures[name] = Plot(caption, partial(draw, view))
+                    figures[name] = Plot(
+                        caption + _describe_absent_curves(view, name), partial(draw, view)
+                    )
         return Section(figures=figures, blocks=contents)
+
+
+def _describe_absent_curves(view: ResultView, figure: str) -> str:
+    """Return a caption's sentence on the learners that have no risk at some plotted times."""
+    if figure not in ("incidence", "over_time"):
+        return ""
+    incidence, scored = view.tables["incidence"], set(view.tables["over_time"]["learner"])
+    if not (labels := [label for label in incidence["learner"].unique() if label not in scored]):
+        return ""
+    if figure == "incidence":
+        return f" Circles mark the risks of {format_list(labels)}, known only at some times."
+    return f" It omits {format_list(labels)}, whose risks are known only at some times."
 
 
 def _build_curves(

@@ -24,7 +24,7 @@ def plot_incidence(view: ResultView) -> Figure:
             styles[f"{noun} {index + 1}"] = {"color": colour}
             panel.plot(rows["time"], rows["observed"], color=colour, lw=1.3)
             predicted = rows.dropna(subset="predicted")
-            marker = "o" if len(predicted) <= 2 else ""  # a risk at the horizon has no curve
+            marker = "o" if len(predicted) < len(rows) else ""  # known only at some times
             line_style = {"ls": "" if marker else "--", "marker": marker, "ms": 4, "mfc": "none"}
             panel.plot(predicted["time"], predicted["predicted"], c=colour, lw=1.1, **line_style)  # type: ignore[arg-type]
         _draw_at_risk_counts(panel, table)

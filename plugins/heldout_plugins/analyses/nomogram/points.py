@@ -127,7 +127,7 @@ def _refine_ticks(
     distinct = predictor_values.count_values(sample, column.name)[0]
     if column.levels is not None or len(distinct) <= _MAX_DISCRETE_VALUES:
         return ticks
-    step, min_step = np.diff(ticks).max(), float((distinct % 1 == 0).all())
+    step, min_step = float(np.diff(ticks).max()), float((distinct % 1 == 0).all())
     for _ in range(2):
         step = max(select_round_step(step / 5), min_step)
         multiples = np.arange(np.ceil(ticks[0] / step), np.floor(ticks[-1] / step) + 1)
