@@ -122,7 +122,8 @@ def main() -> None:
         simulate_rows(6, 2).to_csv(directory / "rows.csv", index=False)
     rows = pd.read_csv(directory / "rows.csv")
     for name in sys.argv[1:] or CASES:
-        save_case(name, fit := fit_case(name), directory)
+        save_case(name, fit_case(name), directory)
+        fit = heldout.load_fit(directory / f"{name}.heldout")  # with its pooled baseline hazards
         (directory / f"{name}.json").write_text(json.dumps(compute_predictions(fit, rows)) + "\n")
 
 

@@ -475,7 +475,7 @@ def check_interval(scope, metric, horizon, estimate, lower, upper, ideal):
 
 
 @register_sentence(
-    r"(?:Risks|Predictions) are (?:too )?{direction} {region} \({measure} {value}\)",
+    r"(?:Risks|Predictions) are (?:too |uninformative or )?{direction} {region} \({measure} {value}\)",
     r"Too many outcomes fall at {direction} centiles {region} \(mean outcome {observed} and mean "
     r"prediction {predicted}, but {measure} {value}\)",
 )

@@ -36,7 +36,9 @@ def test_new_process_predicts_identically_without_unneeded_libraries(tmp_path):
         fit = script.fit_case(name)
         fit.save(path := tmp_path / f"{name}.heldout", name in script.ROW_HOLDERS)
         expected[name] = script.compute_predictions(fit, rows)
-        if "survival" in name and name not in script.ROW_HOLDERS:  # its baseline was pooled
+        if (
+            script.CASES[name][0] == "survival" and name not in script.ROW_HOLDERS
+        ):  # its baseline was pooled
             pooled = script.compute_predictions(heldout.load_fit(path), rows)
             np.testing.assert_allclose(pooled, expected[name], atol=0.01, err_msg=name)
             expected[name] = pooled
