@@ -475,7 +475,8 @@ def check_interval(scope, metric, horizon, estimate, lower, upper, ideal):
 
 
 @register_sentence(
-    r"(?:Risks|Predictions) are (?:too |uninformative or )?{direction} {region} \({measure} {value}\)",
+    r"(?:Risks|Predictions) are (?:too |uninformative or )?{direction} {region} "
+    r"\({measure} {value}\)",
     r"Too many outcomes fall at {direction} centiles {region} \(mean outcome {observed} and mean "
     r"prediction {predicted}, but {measure} {value}\)",
 )
