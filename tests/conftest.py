@@ -1,15 +1,32 @@
+import functools
 import gc
 import importlib
+import io
 import sys
 import textwrap
 
 import pytest
+from matplotlib.figure import Figure
 
 import heldout
 from heldout.analyses.effects import nuisance
 from heldout.registry import registry
+from heldout.reporting import section
 
 gc.set_threshold(100_000)  # collections of the imported libraries' objects would slow every test
+
+
+@pytest.fixture(autouse=True)
+def stub_figure_encoding(request, monkeypatch):
+    """Draw figures, but skip their slow layout and encoding unless the test is marked."""
+    if not request.node.get_closest_marker("encodes_figures"):
+        monkeypatch.setattr(section, "_encode_figure", lambda _, format: build_blank_image(format))
+
+
+@functools.cache
+def build_blank_image(image_format):
+    Figure((0.1, 0.1)).savefig(buffer := io.BytesIO(), format=image_format)
+    return buffer.getvalue()
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def test_study_has_every_property(case):
         assert refusal is None  # or else refusing every study would pass
 
 
+@pytest.mark.encodes_figures
 @pytest.mark.parametrize("text", FIGURE_CASES)
 def test_figures_of_a_degenerate_study_are_drawn(text):
     assert check_case(parse_case(text), draws_figures=True) is None

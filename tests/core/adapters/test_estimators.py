@@ -51,8 +51,8 @@ INDICATOR_ESTIMATORS = {
     "bayes": (GaussianNB(), "sample_weight"),
     "scaled xgboost": (make_pipeline(StandardScaler(), XGB), "xgbclassifier__sample_weight"),
     "union": (
-        make_pipeline(make_union(PCA(2), StandardScaler()), TREE),
-        "decisiontreeclassifier__sample_weight",
+        make_pipeline(make_union(PCA(2), StandardScaler()), GaussianNB()),
+        "gaussiannb__sample_weight",
     ),
     "ufunc": (
         make_pipeline(FunctionTransformer(np.tanh), GaussianNB()),

@@ -188,3 +188,13 @@ def test_study_of_fixed_models_scores_all_rows():
         simulate_cohort(seed=1).y.mean()
     )
     assert run_study(data, learners=[fit], splitter="holdout").metrics.n[0] < 130
+
+
+@pytest.mark.encodes_figures
+def test_every_figure_of_a_development_study_is_encoded(tmp_path):
+    data = simulate_cohort(150).assign(age=lambda table: table.age.mask(table.index % 5 == 0))
+    analyses = ["stability", "partial_effects", "term_tests", "nomogram"]
+    imputer = {"name": "multiple", "imputations": 2}
+    run_development(data, imputer=imputer, analyses=analyses).save(tmp_path)
+    for name in (*analyses, "corrected_calibration", "missing_patterns", "imputed_values"):
+        assert (tmp_path / f"figure_{name}.svg").read_text().count("<text") > 3, name

@@ -193,8 +193,9 @@ def test_effect_uses_all_rows_and_is_unbiased():
     assert 0 < effects.fmi[1] < 1
 
 
+@pytest.mark.usefixtures("stub_html")
 @pytest.mark.parametrize("kind", ROLES)
-def test_study_with_a_design_folds_and_optimism_saves_its_page(kind, tmp_path):
+def test_study_with_a_design_folds_and_optimism_is_saved(kind, tmp_path):
     data = simulate_gaps(150).assign(ward=np.arange(150) // 5, w=1 + np.arange(150) % 3)
     result = run_study(
         data,

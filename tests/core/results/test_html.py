@@ -25,6 +25,7 @@ def list_section_titles(page):
     return re.findall(r"<h2[^>]*>(.*?)</h2>", page)
 
 
+@pytest.mark.encodes_figures
 def test_page_loads_in_browser_with_markup_escaped(tmp_path):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.reporting import canvas, facets
 from heldout.reporting.blocks import format_threshold
@@ -16,14 +17,15 @@ _MAX_ANNOTATED_CLASSES = 12
 
 def plot_roc(view: ResultView) -> Figure:
     figure, panels = _plot_unit_curves(view, "roc", "false_positive_rate", "sensitivity")
-    for panel, _, table in panels:
+    scores = view.tables["classes" if len(view.tables["classes"]) else "metrics"]
+    scores = scores[scores["metric"].isin(view.find_metrics("auc")[:1])].dropna(subset="estimate")
+    for panel, title, table in panels:
         canvas.draw_reference_line(panel)
-        areas = {
-            learner: np.trapezoid(rows["sensitivity"], rows["false_positive_rate"])
-            for learner, rows in facets.split_by_learner(table).items()
-        }
-        defined = [item for item in areas.items() if np.isfinite(item[1])]
-        for index, (learner, estimate) in enumerate(reversed(defined)):
+        rows = facets.select_facet(scores, title)[["learner", "estimate"]].to_numpy()[::-1]
+        for index, (learner, estimate) in enumerate(rows):
+            if get_prediction_scope(view.study):  # the corrected score is not this curve's area
+                curve = table[table["learner"] == learner]
+                estimate = np.trapezoid(curve["sensitivity"], curve["false_positive_rate"])
             panel.annotate(
                 f"AUC {estimate:.3f}",
                 (1, 0),
