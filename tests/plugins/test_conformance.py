@@ -24,5 +24,6 @@ BUILT_IN = [
 
 
 @heldout.testing.conformance(*BUILT_IN)
+@pytest.mark.usefixtures("stub_html")
 def test_built_in_plugin_passes_conformance_check(check):
     check()

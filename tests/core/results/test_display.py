@@ -80,6 +80,7 @@ def test_titles_are_stored_and_labels_are_kept(cohort):
         assert f"\n{title} " in repr(result)
 
 
+@pytest.mark.encodes_figures
 def test_saved_page_has_display_names_and_draws_each_figure_once(result, tmp_path, monkeypatch):
     drawn, savefig = [], Figure.savefig
     monkeypatch.setattr(
