@@ -1,3 +1,5 @@
+import pytest
+
 import heldout.testing
 from heldout.registry import registry
 
