@@ -14,6 +14,7 @@ from heldout.imputation.regression import PRIOR_PRECISION, Grouping, Regression
 # The largest gradient at convergence, in units of about one posterior standard deviation.
 _GRADIENT_TOLERANCE = 0.3
 _MAX_ITERATIONS = 100
+_CELLS_PER_BLOCK, _MIN_BLOCK_ROWS = 2**16, 128  # a block of probabilities stays in the CPU cache
 
 
 @attrs.define(eq=False)
@@ -60,32 +61,39 @@ class MultinomialModel:
         eigenvalues, basis[:, predictors] = np.linalg.eigh(gram)
         scales = (proportions * eigenvalues[:, None] + PRIOR_PRECISION) ** -0.5
         prior_mean = rng.normal(0, PRIOR_PRECISION**-0.5, self.coefficients.shape) @ basis
-        observed_cells = self.codes * donor_count + np.arange(donor_count)
-        observed_cells = observed_cells + len(proportions) * donor_count * np.c_[:chain_count]
+        all_offsets = np.broadcast_to(offsets, probabilities.shape)
+        step = max(_CELLS_PER_BLOCK // (chain_count * len(proportions)), _MIN_BLOCK_ROWS)
+        blocks = [slice(start, start + step) for start in range(0, donor_count, step)]
 
         def compute_loss(parameters: Array) -> tuple[float, Array]:
             rotated = parameters.reshape(scales.shape) * scales
-            cells = rotated @ basis.mT @ design.mT
-            cells += offsets
-            cells -= cells.max(axis=1, keepdims=True)
-            observed_logits = cells.take(observed_cells)
-            totals = np.exp(cells, out=cells).sum(axis=1, keepdims=True)
-            cells *= weights / totals
-            cells.ravel()[observed_cells] -= weights[:, 0]
+            coefficients, loss, score = rotated @ basis.mT, 0.0, np.zeros_like(self.coefficients)
+            for rows in blocks:
+                cells = coefficients @ design[:, rows].mT
+                cells += all_offsets[:, :, rows]
+                cells -= cells.max(axis=1, keepdims=True)
+                observed = slice(None), self.codes[rows], np.arange(cells.shape[2])
+                logits, row_weights = cells[observed], weights[:, 0, rows]
+                totals = np.exp(cells, out=cells).sum(axis=1)
+                cells *= (row_weights / totals)[:, None]
+                cells[observed] -= row_weights
+                loss += float(np.vdot(row_weights, np.log(totals) - logits))
+                score += cells @ design[:, rows]
             # Only contrasts are penalized, since a shift of all levels changes no probability.
             deviation = rotated - prior_mean
             deviation -= deviation.sum(axis=1, keepdims=True) / len(proportions)
-            loss = np.vdot(weights, np.log(totals[:, 0]) - observed_logits)
-            loss += PRIOR_PRECISION / 2 * np.vdot(deviation, deviation)
-            gradient = cells @ design @ basis + PRIOR_PRECISION * deviation
-            return float(loss), (gradient * scales).ravel()
+            loss += PRIOR_PRECISION / 2 * float(np.vdot(deviation, deviation))
+            gradient = score @ basis + PRIOR_PRECISION * deviation
+            return loss, (gradient * scales).ravel()
 
+        # The largest gradient of many levels lies further above the typical one.
+        tolerance = _GRADIENT_TOLERANCE * max(len(proportions) / 20, 1) ** 0.5
         solution = scipy.optimize.minimize(
             compute_loss,
             (self.coefficients @ basis / scales).ravel(),
             jac=True,
             method="L-BFGS-B",
-            options={"gtol": _GRADIENT_TOLERANCE, "ftol": 0, "maxiter": _MAX_ITERATIONS},
+            options={"gtol": tolerance, "ftol": 0, "maxiter": _MAX_ITERATIONS},
         )
         self.coefficients = solution.x.reshape(scales.shape) * scales @ basis.mT
 
