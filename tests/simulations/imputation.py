@@ -12,7 +12,9 @@ import heldout
 from tests.support import make_bootstrap
 
 SLOPES = {"a": 0.5, "b": 0.7, "c": -0.6, "exposed": 0.5}
-ROLES = {"binary": {}, "censored": {"time": "time", "horizon": 1}}
+ROLES = {"binary": {}} | dict.fromkeys(
+    ("censored", "censored_strong"), {"time": "time", "horizon": 1}
+)
 IMPUTER = {"name": "multiple", "imputations": 20}
 
 
@@ -23,8 +25,12 @@ def draw_people(rng, row_count):
     return pd.DataFrame({"a": a, "b": b, "c": c, "exposed": exposed})
 
 
+def get_slopes(kind):
+    return SLOPES | ({"b": 0.4, "c": -0.4} if kind == "censored" else {})
+
+
 def compute_risks(people, kind):
-    predictor = people[list(SLOPES)].to_numpy() @ list(SLOPES.values()) - 0.8
+    predictor = people[list(SLOPES)].to_numpy() @ list(get_slopes(kind).values()) - 0.8
     return expit(predictor) if kind == "binary" else -np.expm1(-np.exp(predictor.clip(max=3)))
 
 
@@ -80,7 +86,7 @@ def simulate_coverage(kind, seed):
     people, difference = build_population(kind)
     fit = result.fits[learner]
     truth = score_in_population(fit.predict(people).mean, compute_risks(people, kind))
-    truth |= SLOPES | {"risk_difference": difference}
+    truth |= get_slopes(kind) | {"risk_difference": difference}
     limits = pd.concat(
         table.set_index(key)[["lower", "upper"]]
         for table, key in (
@@ -126,6 +132,11 @@ def simulate_false_findings(seed):
 CELLS = {
     "imputed_binary": (functools.partial(simulate_coverage, "binary"), 1000, (0.93, 0.97)),
     "imputed_censored": (functools.partial(simulate_coverage, "censored"), 600, (0.93, 0.97)),
+    "imputed_strong_hazards": (
+        functools.partial(simulate_coverage, "censored_strong"),
+        600,
+        (0.93, 0.97),
+    ),
     "imputed_noise": (simulate_noise, 200, (0.49, 0.51)),
     "imputed_false_findings": (simulate_false_findings, 400, (0, 0.06)),
 }

@@ -11,7 +11,6 @@ import heldout
 from heldout.data.imputer_spec import bind_imputer
 from heldout.execution.seeds import derive_learner_seed
 from heldout.imputation.multiple import impute_sample
-from tests.simulations.imputation import SLOPES, draw_table
 from tests.support import PREDICTORS, make_bootstrap, make_sample, run_study, simulate_cohort
 
 FEW = {"name": "multiple", "imputations": 3}
@@ -282,11 +281,3 @@ def test_reports_say_what_was_imputed():
     )
     report = heldout.crossfit("logistic", data, outcome="y", predictors=PREDICTORS, imputer=FEW)
     assert "pooled over 3 imputations" in str(report)
-
-
-def test_strong_hazard_ratio_is_less_attenuated_than_by_the_usual_terms():
-    """With the status and the cumulative hazard alone, the estimate is 0.58, for a true 0.7."""
-    table = draw_table(np.random.default_rng(0), 20_000, "censored")
-    roles = {"outcome": "y", "time": "time", "horizon": 1, "predictors": list(SLOPES)}
-    terms = heldout.fit("cox", table, **roles, imputer=FEW).coefficients.set_index("term")
-    assert 0.61 < terms.estimate["b"] < 0.75

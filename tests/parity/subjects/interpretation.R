@@ -30,7 +30,7 @@ add_reference("Odds ratios between quartiles", summarize_ratios(model))
 risks <- c(0.1, 0.3, 0.5, 0.7)
 scales <- nomogram(
   model,
-  age = c(14, seq(15, 45, 5)), lwt = c(seq(80, 240, 20), 250),
+  age = c(14, seq(15, 45, 5)), lwt = sort(c(seq(80, 240, 20), 125, 130, 135, 250)),
   fun = plogis, fun.at = risks, funlabel = "risk", lp = FALSE
 )
 points <- lapply(scales[c("age", "lwt", "smoke", "race")], `[[`, "points")

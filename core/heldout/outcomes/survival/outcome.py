@@ -36,7 +36,6 @@ from heldout.outcomes.survival.censoring import (
 )
 from heldout.outcomes.survival.curves import build_curves
 from heldout.outcomes.survival.diagnostics import HorizonTests
-from heldout.outcomes.survival.imputation_terms import build_hazard_terms
 from heldout.outcomes.survival.statuses import StatusLabels, select_status_labels
 from heldout.outcomes.survival.views import HorizonView
 from heldout.state import savable
@@ -209,7 +208,14 @@ class SurvivalOutcome(OutcomeType):
         return y.astype(np.intp)
 
     def build_imputation_terms(self, sample: Sample) -> list[Array]:
-        return build_hazard_terms(sample)
+        """Each cause's indicator and Nelson-Aalen cumulative hazard (White and Royston, 2009)."""
+        assert sample.time is not None
+        weights, times = sample.case_weights, np.unique(sample.time, return_inverse=True)[1]
+        at_risk, terms = np.bincount(times, weights)[::-1].cumsum()[::-1], []
+        for is_cause in (1.0 * (sample.y == cause) for cause in (1, 2)):
+            hazard = (np.bincount(times, weights * is_cause) / at_risk).cumsum()
+            terms += [is_cause, hazard[times]]
+        return terms
 
     def adapt_plugin[T: Plugin](self, kind: str, plugin: T, is_default: bool) -> T | None:
         if self.kind in plugin.outcomes or "binary" not in plugin.outcomes:
