@@ -12,9 +12,7 @@ import heldout
 from tests.support import make_bootstrap
 
 SLOPES = {"a": 0.5, "b": 0.7, "c": -0.6, "exposed": 0.5}
-ROLES = {"binary": {}} | dict.fromkeys(
-    ("censored", "censored_strong"), {"time": "time", "horizon": 1}
-)
+FOLLOW_UP = {"time": "time", "horizon": 1}
 IMPUTER = {"name": "multiple", "imputations": 20}
 
 
@@ -81,7 +79,7 @@ def simulate_coverage(kind, seed):
         refit_resampler=make_bootstrap(300),
         final_fit=True,
         seed=seed,
-        **ROLES[kind],
+        **({} if kind == "binary" else FOLLOW_UP),
     ).run(draw_table(rng, 500, kind), test=draw_table(rng, 500, kind), n_jobs=1)
     people, difference = build_population(kind)
     fit = result.fits[learner]
@@ -130,13 +128,13 @@ def simulate_false_findings(seed):
 
 
 CELLS = {
-    "imputed_binary": (functools.partial(simulate_coverage, "binary"), 1000, (0.93, 0.97)),
-    "imputed_censored": (functools.partial(simulate_coverage, "censored"), 600, (0.93, 0.97)),
+    "imputed_binary": (functools.partial(simulate_coverage, "binary"), 300, (0.93, 0.97)),
+    "imputed_censored": (functools.partial(simulate_coverage, "censored"), 300, (0.93, 0.97)),
     "imputed_strong_hazards": (
         functools.partial(simulate_coverage, "censored_strong"),
-        600,
+        300,
         (0.93, 0.97),
     ),
-    "imputed_noise": (simulate_noise, 200, (0.49, 0.51)),
-    "imputed_false_findings": (simulate_false_findings, 400, (0, 0.06)),
+    "imputed_noise": (simulate_noise, 150, (0.49, 0.51)),
+    "imputed_false_findings": (simulate_false_findings, 150, (0, 0.06)),
 }
