@@ -1,8 +1,8 @@
-"""The Aalen-Johansen estimate of cumulative incidence."""
+"""The Aalen-Johansen estimate of cumulative incidence, and the Nelson-Aalen hazard."""
 
 import numpy as np
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 
 
 def estimate_incidence(time: Array, status: Array, weights: Array, times: Array) -> Array:
@@ -17,9 +17,20 @@ def estimate_incidence(time: Array, status: Array, weights: Array, times: Array)
     Returns:
         The risks, with the shape of `times`.
     """
-    distinct, inverse = np.unique(time, return_inverse=True)
-    at_risk = np.bincount(inverse, weights)[::-1].cumsum()[::-1]
+    distinct, inverse, at_risk = _build_risk_sets(time, weights)
     survival = np.cumprod(1 - np.bincount(inverse, weights * (status > 0)) / at_risk)
     rises = np.r_[1.0, survival[:-1]] * np.bincount(inverse, weights * (status == 1)) / at_risk
     risks = np.r_[0.0, rises.cumsum()].clip(0, 1)
     return np.asarray(risks[np.searchsorted(distinct, times, side="right")])
+
+
+def estimate_cumulative_hazard(time: Array, is_event: Array, weights: Array) -> Array:
+    """Return the Nelson-Aalen estimate at each row's own time."""
+    _, inverse, at_risk = _build_risk_sets(time, weights)
+    return np.asarray((np.bincount(inverse, weights * is_event) / at_risk).cumsum()[inverse])
+
+
+def _build_risk_sets(time: Array, weights: Array) -> tuple[Array, Index, Array]:
+    """Return the distinct times, each row's index among them, and the weight at risk at each."""
+    distinct, inverse = np.unique(time, return_inverse=True)
+    return distinct, inverse, np.bincount(inverse, weights)[::-1].cumsum()[::-1]

@@ -39,7 +39,7 @@ from heldout.outcomes.survival.diagnostics import HorizonTests
 from heldout.outcomes.survival.statuses import StatusLabels, select_status_labels
 from heldout.outcomes.survival.views import HorizonView
 from heldout.state import savable
-from heldout.stats.aalen_johansen import estimate_incidence
+from heldout.stats.aalen_johansen import estimate_cumulative_hazard, estimate_incidence
 from heldout.stats.censoring import FollowUp
 from heldout.stats.weights import Weights
 
@@ -210,11 +210,10 @@ class SurvivalOutcome(OutcomeType):
     def build_imputation_terms(self, sample: Sample) -> list[Array]:
         """Each cause's indicator and Nelson-Aalen cumulative hazard (White and Royston, 2009)."""
         assert sample.time is not None
-        weights, times = sample.case_weights, np.unique(sample.time, return_inverse=True)[1]
-        at_risk, terms = np.bincount(times, weights)[::-1].cumsum()[::-1], []
+        terms = []
         for is_cause in (1.0 * (sample.y == cause) for cause in (1, 2)):
-            hazard = (np.bincount(times, weights * is_cause) / at_risk).cumsum()
-            terms += [is_cause, hazard[times]]
+            hazard = estimate_cumulative_hazard(sample.time, is_cause, sample.case_weights)
+            terms += [is_cause, hazard]
         return terms
 
     def adapt_plugin[T: Plugin](self, kind: str, plugin: T, is_default: bool) -> T | None:
