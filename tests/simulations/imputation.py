@@ -128,13 +128,13 @@ def simulate_false_findings(seed):
 
 
 CELLS = {
-    "imputed_binary": (functools.partial(simulate_coverage, "binary"), 300, (0.93, 0.97)),
-    "imputed_censored": (functools.partial(simulate_coverage, "censored"), 300, (0.93, 0.97)),
+    "imputed_binary": (functools.partial(simulate_coverage, "binary"), 1000, (0.93, 0.97)),
+    "imputed_censored": (functools.partial(simulate_coverage, "censored"), 600, (0.93, 0.97)),
     "imputed_strong_hazards": (
         functools.partial(simulate_coverage, "censored_strong"),
-        300,
+        600,
         (0.93, 0.97),
     ),
-    "imputed_noise": (simulate_noise, 150, (0.49, 0.51)),
-    "imputed_false_findings": (simulate_false_findings, 150, (0, 0.06)),
+    "imputed_noise": (simulate_noise, 200, (0.49, 0.51)),
+    "imputed_false_findings": (simulate_false_findings, 400, (0, 0.06)),
 }

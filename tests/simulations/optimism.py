@@ -58,7 +58,7 @@ def simulate_coverage(learner, events_per_parameter, seed):
 
 
 CELLS = {"optimism_on_noise": (simulate_noise, 40, (0.47, 0.53))} | {
-    f"corrected_{learner}_{events}": (partial(simulate_coverage, learner, events), 300, (0.92, 1))
+    f"corrected_{learner}_{events}": (partial(simulate_coverage, learner, events), 500, (0.92, 1))
     for learner in ("logistic", "cox")
     for events in (10, 20)
 }
