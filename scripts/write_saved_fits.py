@@ -23,6 +23,7 @@ ROLES: dict[str, dict[str, Any]] = {
     "count": {"outcome": "visits", "outcome_kind": "continuous"},
     "survival": {"outcome": "status", "time": "years", "horizon": [1, 2], "event": 1},
     "multiclass": {"outcome": "stage", "outcome_kind": "multiclass"},
+    "ordinal": {"outcome": "stage", "outcome_kind": "ordinal", "classes": ["I", "II", "III"]},
 }
 _FORMULA = "rcs(age, 3) + site * np.log(bmi)"
 ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
@@ -30,7 +31,7 @@ _ALL_KINDS = "binary continuous survival multiclass"
 _SMALL_TREE = {"name": "tree", "depth": 2, "prune": False}
 _FEW_IMPUTATIONS = {"name": "multiple", "imputations": 2}
 _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "logistic": ("binary multiclass", {"formula": _FORMULA}),
+    "logistic": ("binary multiclass ordinal", {"formula": _FORMULA}),
     "linear": ("continuous", {}),
     "cox": ("survival", {"formula": _FORMULA}),
     "elastic_net": (_ALL_KINDS, {"folds": 2}),
@@ -68,6 +69,8 @@ CASES: dict[str, tuple[str, Any, Any, str | None]] = {
     "calibrated-survival": ("survival", "cox", None, "logistic"),
     "calibrated-multiclass": ("multiclass", "logistic", None, "logistic"),
     "isotonic-multiclass": ("multiclass", "logistic", None, "isotonic"),
+    "calibrated-ordinal": ("ordinal", "logistic", None, "logistic"),
+    "isotonic-ordinal": ("ordinal", "logistic", None, "isotonic"),
 }
 
 

@@ -27,7 +27,7 @@ class Analysis(Plugin):
     """
 
     _plugin_kind = "analysis"
-    outcomes = ("binary", "continuous", "survival", "multiclass")
+    outcomes = ("binary", "continuous", "survival", "multiclass", "ordinal")
     columns: ClassVar[Mapping[str, str]] = {}
     default: ClassVar[bool] = False
 

@@ -30,7 +30,7 @@ def relabel_view(view: ResultView, include_learners: bool = True) -> ResultView:
             study[key] = [e | {"label": mapping.get(e["label"], e["label"])} for e in study[key]]
     reports = {learner_titles.get(label, label): part for label, part in view.reports.items()}
     view = attrs.evolve(view, study=study, tables=tables, reports=reports, titles=titles)
-    return _expand_thresholds(view) if "threshold" in tables["metrics"] else view
+    return _expand_thresholds(view) if isinstance(study.get("threshold"), list) else view
 
 
 def _get_learner_titles(view: ResultView) -> dict[str, str]:
@@ -51,8 +51,7 @@ def _expand_thresholds(view: ResultView) -> ResultView:
             suffixes = table["threshold"].map(lambda t: f" at {format_threshold(t)}").astype(str)
             labels = table["metric"].astype(str) + suffixes.where(has_threshold, "")
             tables[name] = table.assign(metric=labels).drop(columns="threshold").drop_duplicates()
-    thresholds = view.tables["metrics"]["threshold"].dropna().unique()
-    suffix_list = [f" at {format_threshold(threshold)}" for threshold in thresholds]
+    suffix_list = [f" at {format_threshold(threshold)}" for threshold in view.study["threshold"]]
     metrics = [
         entry | {"label": entry["label"] + suffix, "base_label": entry["label"]}
         for entry in view.study["metrics"]

@@ -25,6 +25,7 @@ from heldout.data.table import ColumnNames, Table, get_column, read_table
 from heldout.errors import SettingsError, format_list
 from heldout.guard.copies import group_copies
 from heldout.imputation.imputations import Imputations
+from heldout.labels import Label
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve_matching
 from heldout.results.result import Result
@@ -52,6 +53,7 @@ def evaluate(
     imputation: str | None = None,
     event: Labels | None = None,
     outcome_kind: OutcomeKind | None = None,
+    classes: Sequence[Label] | None = None,
     time: str | None = None,
     horizon: Horizons | None = None,
     censored: Labels | None = None,
@@ -89,6 +91,7 @@ def evaluate(
             mice's ".imp" or Stata's "_mi_m". 0 marks the original rows. Everything is pooled.
         event: As in `Assessment`.
         outcome_kind: As in `Assessment`.
+        classes: As in `Assessment`.
         time: As in `Assessment`.
         horizon: As in `Assessment`.
         censored: As in `Assessment`.
@@ -122,6 +125,7 @@ def evaluate(
         predictors=predictors,
         event=event,
         outcome_kind=outcome_kind,
+        classes=classes,
         time=time,
         horizon=horizon,
         censored=censored,

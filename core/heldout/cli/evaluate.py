@@ -34,13 +34,15 @@ def evaluate(
         typer.Option(help="The columns of predictions, as a,b; or a_{class}, or a_{horizon}."),
     ] = None,
     markers: Annotated[Names, _make_option("Scores that are not probabilities.", _ROLES)] = None,
-    classes: Annotated[Names, _make_option("The labels that replace {class}.", _ROLES)] = None,
+    classes: Annotated[
+        Names, _make_option("The labels that replace {class}; if ordinal, lowest first.", _ROLES)
+    ] = None,
     sd: Annotated[Names, _make_option("The sd column of each prediction.", _ROLES)] = None,
     event: Annotated[
         str | None, _make_option("The outcome label coded as 1; with --time, a list.", _ROLES)
     ] = None,
     outcome_kind: Annotated[
-        str | None, _make_option("binary, continuous or multiclass.", _ROLES)
+        str | None, _make_option("binary, continuous, multiclass or ordinal.", _ROLES)
     ] = None,
     time: Annotated[
         str | None, _make_option("Follow-up times, if the outcome is a status.", _ROLES)
@@ -119,6 +121,7 @@ def evaluate(
         predictors=split_list(predictors),
         event=split_list([event]) if time and event else event,
         outcome_kind=cast(Any, outcome_kind or ("multiclass" if classes else None)),
+        classes=split_list(classes) if outcome_kind == "ordinal" else None,
         time=time,
         horizon=horizon and [to_label(text) for text in split_list(horizon) or []],
         censored=split_list(censored),

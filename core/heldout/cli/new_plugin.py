@@ -9,7 +9,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from heldout.data.roles import OutcomeKind
+from heldout.data.roles import GENERAL_KINDS, OutcomeKind
 from heldout.errors import HeldoutError, SettingsError, format_list, format_suggestion
 from heldout.registry import hooks, registry
 
@@ -30,10 +30,9 @@ def new_plugin(
         raise SettingsError(f"Unknown kind {kind!r}.{hint}")
     if outcome not in OUTCOME_KINDS:
         raise SettingsError(f"`--outcome` must be one of {list(OUTCOME_KINDS)}; got {outcome!r}.")
-    if (kind, outcome) == ("estimand", "multiclass"):
-        raise SettingsError(
-            "Effects, and so estimands, are not supported for a multiclass outcome."
-        )
+    general_kind = GENERAL_KINDS.get(outcome, outcome)
+    if (kind, general_kind) == ("estimand", "multiclass"):
+        raise SettingsError(f"Effects, and so estimands, are not supported for {outcome} outcomes.")
     if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         raise SettingsError(f"A plugin's name is lower-case words joined by _ or -; got {name!r}.")
     for entry in registry.get_registry().list_entries(kind):
@@ -49,7 +48,7 @@ def new_plugin(
         "distribution": module.replace("_", "-"),
         "Class": title + "Plugin" * (keyword.iskeyword(title) or title == "Array"),
     }
-    variant = f"{kind}_{outcome}"  # without a variant, the general template serves the outcome
+    variant = f"{kind}_{general_kind}"  # without a variant, the kind's own template serves
     templates_by_path = {
         "pyproject.toml": "pyproject",
         "README.md": "readme",

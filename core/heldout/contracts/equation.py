@@ -40,6 +40,8 @@ class Equation:
         labels: The class or cause of each linear predictor. Empty for a single one with neither.
         definitions: The lines that precede the linear predictors, such as a spline's basis.
         aliased: The terms whose coefficients are arbitrary, because others can offset them.
+        thresholds: The terms that are an ordinal model's thresholds. `steps` subtracts them from
+            the linear predictor, so their columns in `build_design` are 0.
         separated: The terms whose coefficients diverge, because the likelihood has no maximum.
         imputation_count: For pooled coefficients, the number of imputations. `se` is then the total
             error, and `df` is that of complete data.
@@ -74,6 +76,7 @@ class Equation:
     labels: Sequence[str] = ()
     definitions: Sequence[str] = ()
     aliased: Sequence[str] = ()
+    thresholds: Sequence[str] = attrs.field(default=(), kw_only=True)
     separated: Sequence[str] = attrs.field(default=(), kw_only=True)
     imputation_count: int = attrs.field(default=1, kw_only=True)
     imputation_se: Array | None = attrs.field(

@@ -17,6 +17,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.cells import Label
 from heldout.data.cohort import Cohort
 from heldout.data.outcome_encoding import OutcomeEncoding
+from heldout.data.roles import match_kind
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import SettingsError
@@ -32,6 +33,8 @@ class OutcomeType(OutcomeEncoding[Sample]):
     calibration_methods: ClassVar[tuple[str, ...]]
     # The title and plots of each section of a page that shows the predictions.
     report_sections: ClassVar[Mapping[str, tuple[str, ...]]]
+    # What a page says above the scores of the views that are not primary.
+    class_caption: ClassVar[str] = ""
 
     def describe_methods(self, study: Mapping[str, Any]) -> Iterator[str]:
         """Yield the sentences of a report's Methods that define the outcome."""
@@ -56,7 +59,7 @@ class OutcomeType(OutcomeEncoding[Sample]):
         is_general = kind in ("splitter", "resampler") and set(Plugin.outcomes) <= set(
             plugin.outcomes
         )
-        return plugin if is_general or self.kind in plugin.outcomes else None
+        return plugin if is_general or match_kind(self.kind, plugin.outcomes) else None
 
     def list_views(self, cohort: Cohort, indices: Index) -> list[View]:
         """Return the ways in which predictions of the rows `indices` of `cohort` are scored."""

@@ -15,7 +15,8 @@ class Plugin(abc.ABC):
     Attributes:
         name: The name that selects the plugin in a study.
         title: The display name in reports. By default, `name` with spaces and a capital letter.
-        outcomes: The supported outcome kinds.
+        outcomes: The supported outcome kinds. A learner or metric of "multiclass" also serves an
+            ordinal outcome.
         requires: The packages that the plugin imports at run time.
     """
 

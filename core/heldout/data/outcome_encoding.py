@@ -51,6 +51,10 @@ class OutcomeEncoding[S: _Outcomes](abc.ABC):
         """The label whose risk is predicted, if there is one."""
         return None
 
+    def generalize(self) -> OutcomeEncoding[S]:
+        """Return the outcome as one of its kind's entry in `GENERAL_KINDS`, with the same codes."""
+        return self
+
     @classmethod
     @abc.abstractmethod
     def from_table(cls, frame: pd.DataFrame, roles: Roles) -> Self:

@@ -1,7 +1,7 @@
 """The role of each column in a study."""
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, Literal, Self, TypedDict, get_args
 
 import attrs
@@ -14,12 +14,19 @@ from heldout.data.table import ColumnNames
 from heldout.errors import SettingsError
 from heldout.state import savable
 
-type OutcomeKind = Literal["binary", "continuous", "survival", "multiclass"]
+type OutcomeKind = Literal["binary", "continuous", "survival", "multiclass", "ordinal"]
 type Labels = Label | Sequence[Label]
 type Horizons = float | str | datetime.timedelta | Sequence[float | str | datetime.timedelta]
 
 KAPLAN_MEIER = "kaplan_meier"
 DESIGN_ROLES = ("id", "weights", "cluster", "strata")
+# A kind that is a special case of another is also served by the plugins of that one.
+GENERAL_KINDS: dict[str, OutcomeKind] = {"ordinal": "multiclass"}
+
+
+def match_kind(kind: str, declared: Collection[str]) -> str | None:
+    """Return the kind as which a plugin with the `declared` outcomes serves `kind`, or None."""
+    return next((k for k in (kind, GENERAL_KINDS.get(kind)) if k in declared), None)
 
 
 def to_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -43,12 +50,18 @@ def _freeze_collection(values: Any) -> Any:
     return tuple(values) if is_collection else values
 
 
+def _freeze_sequence(values: Any) -> Any:
+    """A set has no order, and a mapping may hold one in its values, so both stay to be refused."""
+    return values if isinstance(values, Set | Mapping) else _freeze_collection(values)
+
+
 class RoleKeywords(TypedDict, total=False):
     """The fields of `Roles` other than `outcome`, as the keywords of a function."""
 
     predictors: str | Sequence[str] | None
     event: Labels | None
     outcome_kind: OutcomeKind | None
+    classes: Sequence[Label] | None
     time: str | None
     horizon: Horizons | None
     censored: Labels | None
@@ -73,8 +86,10 @@ class Roles:
         predictors: The columns to predict it from.
         event: The outcome label that counts as 1. Not needed for 0/1, true/false or yes/no.
             With `time`, it may be a list.
-        outcome_kind: "multiclass" for three classes or more, or "continuous" for a measurement
-            with so few values that it looks like codes.
+        outcome_kind: "multiclass" for three classes or more, "ordinal" if they have an order, or
+            "continuous" for a measurement with so few values that it looks like codes.
+        classes: An ordinal outcome's classes, from the lowest to the highest. Not needed for
+            numbers or an ordered categorical.
         time: The column of follow-up times, as numbers or durations. It makes `outcome` a status.
         horizon: With `time`, the time by which the risk is predicted, or a list of times. For a
             column of durations it needs a unit, as in "5 years".
@@ -98,6 +113,7 @@ class Roles:
     predictors: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     event: Labels | None = attrs.field(default=None, converter=_freeze_collection)
     outcome_kind: OutcomeKind | None = None
+    classes: Sequence[Label] | None = attrs.field(default=None, converter=_freeze_sequence)
     time: str | None = None
     horizon: Horizons | None = attrs.field(default=None, converter=normalize_horizon)
     censored: Labels | None = attrs.field(default=None, converter=_freeze_collection)
@@ -121,6 +137,15 @@ class Roles:
             raise SettingsError(
                 f"`outcome_kind` must be {' or '.join(map(repr, kinds))}; "
                 f"got {self.outcome_kind!r}."
+            )
+        if self.classes is not None and self.outcome_kind != "ordinal":
+            raise SettingsError(
+                "`classes` gives the order of an ordinal outcome, so it needs "
+                f"outcome_kind='ordinal'; got outcome_kind={self.outcome_kind!r}."
+            )
+        if not isinstance(self.classes, tuple | None) or self.classes == ():
+            raise SettingsError(
+                f"`classes` must be a list of labels, lowest first; got {self.classes!r}."
             )
         check_imputer(self.imputer)
         for keyword in ("horizon", "censored", "competing", "censoring_learner"):

@@ -1,6 +1,6 @@
 """Encoded rows, ready for fitting, splitting and resampling."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import attrs
@@ -11,7 +11,7 @@ from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import ColumnValues
 from heldout.data.features import Features
 from heldout.data.outcome_encoding import OutcomeEncoding
-from heldout.data.roles import OutcomeKind
+from heldout.data.roles import OutcomeKind, match_kind
 from heldout.stats.survey import SurveyDesign
 from heldout.stats.weights import Memoized
 
@@ -24,8 +24,8 @@ class Sample:
 
     Attributes:
         x: The predictors.
-        y: The outcome. If it is binary, 0 or 1; if multiclass, the class's index; if a time to
-            event, 0 for censored, 1 for the event and 2 for a competing event.
+        y: The outcome. If it is binary, 0 or 1; if multiclass or ordinal, the class's index; if a
+            time to event, 0 for censored, 1 for the event and 2 for a competing event.
         outcome: The `OutcomeType`.
         counts: How many times a resample holds the row. They act as repeated rows.
         weights: Sampling weights with mean one, or None.
@@ -139,6 +139,19 @@ class Sample:
             columns={name: values[rows] for name, values in self.columns.items()},
             keys=self.keys and attrs.evolve(self.keys, values=self.keys.values[rows]),
         )
+
+    def adapt_outcome(self, kinds: Collection[OutcomeKind]) -> Self:
+        """Present the outcome as a kind that a learner declares, as `heldout.train` does.
+
+        Args:
+            kinds: The learner's `outcomes`.
+
+        Returns:
+            The same rows. An ordinal outcome becomes multiclass if `kinds` has only the latter.
+        """
+        if match_kind(self.kind, kinds) in (None, self.kind):
+            return self
+        return attrs.evolve(self, outcome=self.outcome.generalize())
 
     def attach_censoring(self, learner: Any, covariates: Features) -> Self:
         """Make these rows the source of their own censoring model.

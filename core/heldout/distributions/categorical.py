@@ -26,6 +26,22 @@ class Categorical(Distribution):
     p: Array = attrs.field(converter=to_float_array)
     labels: tuple[Label, ...] = declare_shared()
 
+    @classmethod
+    def from_exceedance(cls, exceedance: Array, labels: Sequence[Label]) -> Categorical:
+        """Build the prediction of ordered classes from the risk at each cut.
+
+        Args:
+            exceedance: P(y >= k) of each class k but the first, shape (rows, classes - 1). A risk
+                above that of an earlier cut is lowered to it.
+            labels: The classes, from the lowest to the highest.
+
+        Returns:
+            The prediction whose probabilities are the differences of those risks.
+        """
+        bounds = np.pad(exceedance, ((0, 0), (1, 1)), constant_values=((0, 0), (1, 0)))
+        bounds = np.minimum.accumulate(bounds, axis=1)
+        return cls(bounds[:, :-1] - bounds[:, 1:], tuple(labels))
+
     @property
     def probabilities(self) -> pd.DataFrame:
         """A frame with a column for each class."""
@@ -45,6 +61,14 @@ class Categorical(Distribution):
     def log_p(self) -> Array:
         """The natural logarithms of `p`, after clipping. Shape (rows, classes)."""
         return np.log(self.p.clip(CLIP_EPSILON))
+
+    @property
+    def exceedance(self) -> Array:
+        """For ordered classes, P(y >= k) of each class k but the first: (rows, classes - 1).
+
+        The sums are rounded to 14 decimals, so that floating-point error breaks no tie.
+        """
+        return self.p[:, :0:-1].cumsum(axis=1)[:, ::-1].round(14).clip(0, 1)
 
     def reindex(self, labels: Sequence[Label]) -> Categorical:
         """Select and order the classes by label.
@@ -74,6 +98,18 @@ class Categorical(Distribution):
         """
         errors = self.p - (y[:, None] == np.arange(len(self.labels)))
         return to_float_array(np.einsum("rc,rc->r", errors, errors))
+
+    def compute_ranked_scores(self, y: Array) -> Array:
+        """Compute each row's ranked probability score, for ordered classes.
+
+        Args:
+            y: The index of each row's class, shape (rows,).
+
+        Returns:
+            The mean over the cuts of (P(y >= k) - indicator)^2, from 0 to 1. Shape (rows,).
+        """
+        errors = self.exceedance - (y[:, None] >= np.arange(1, len(self.labels)))
+        return to_float_array(np.mean(errors**2, axis=1))
 
     def quantile(self, q: float | Array) -> Array:
         below = self.p.cumsum(axis=1)[:, :-1] < np.reshape(q, (-1, 1))

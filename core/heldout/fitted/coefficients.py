@@ -71,6 +71,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     is_dropped = np.array([term in names for names in dropped for term in equation.terms], bool)
     is_aliased = np.isin(terms, list(equation.aliased)) & ~is_dropped
     lacks_ratio = np.isin(terms, list(equation.spline_terms)) & (equation.ratio is not None)
+    is_threshold = np.isin(terms, list(equation.thresholds))
     estimate = np.where(is_aliased, np.nan, equation.estimates.ravel())
     se, reason = np.full(len(terms), np.nan), equation.reason
     if equation.df is not None and equation.df <= 0:
@@ -93,7 +94,9 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         table["p_value"] = 2 * distribution.sf(np.abs(estimate / se))
         if equation.ratio is not None:
             for suffix, name in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
-                table[equation.ratio + suffix] = np.exp(table[name].mask(lacks_ratio))
+                table[equation.ratio + suffix] = np.exp(
+                    table[name].mask(lacks_ratio | is_threshold)
+                )
     if equation.labels:
         name = "cause" if equation.ratio == "hazard_ratio" else "class"
         table[name] = np.repeat(equation.labels, len(equation.terms))
@@ -165,7 +168,7 @@ def _format_linear_predictors(equation: Equation) -> list[str]:
             f"{'-' if value < 0 else '+'} {abs(value):.8g}"
             + ("" if term == "Intercept" else f" * {term}")
             for term, value in zip(equation.terms, estimates, strict=True)
-            if value != 0
+            if value != 0 and term not in equation.thresholds
         ]
         first, *others = summands or ["0"]
         lines += [f"# {name} is for {label!r}." for label in equation.labels[index : index + 1]]

@@ -13,11 +13,18 @@ from heldout.errors import SettingsError
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.continuous.outcome import ContinuousOutcome, is_measurement
 from heldout.outcomes.multiclass.outcome import MulticlassOutcome
+from heldout.outcomes.ordinal.outcome import OrdinalOutcome
 from heldout.outcomes.survival.outcome import SurvivalOutcome
 
 OUTCOME_TYPES: dict[OutcomeKind, type[OutcomeType]] = {
     outcome_type.kind: outcome_type
-    for outcome_type in (BinaryOutcome, ContinuousOutcome, SurvivalOutcome, MulticlassOutcome)
+    for outcome_type in (
+        BinaryOutcome,
+        ContinuousOutcome,
+        SurvivalOutcome,
+        MulticlassOutcome,
+        OrdinalOutcome,
+    )
 }
 
 

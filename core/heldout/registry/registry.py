@@ -12,6 +12,7 @@ import importlib_metadata
 import pluggy
 
 from heldout.contracts.plugin import Plugin
+from heldout.data.roles import match_kind
 from heldout.errors import (
     PluginError,
     SettingsError,
@@ -52,7 +53,9 @@ class Registry:
         """Return one entry for each full name. A name may have a class for each outcome kind."""
         selected: dict[str, RegistryEntry] = {}
         for entry in self.list_entries(kind):
-            if entry.full_name not in selected or outcome in entry.plugin.outcomes:
+            rival = selected.get(entry.full_name, entry)
+            best_kind = match_kind(outcome, (*entry.plugin.outcomes, *rival.plugin.outcomes))
+            if entry is rival or best_kind in entry.plugin.outcomes:
                 selected[entry.full_name] = entry
         return list(selected.values())
 

@@ -17,7 +17,7 @@ from heldout.contracts.learner import LearnerSource
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin, Plugin
 from heldout.data.outcome_encoding import OutcomeEncoding
-from heldout.data.roles import OutcomeKind
+from heldout.data.roles import OutcomeKind, match_kind
 from heldout.data.sample import Sample
 from heldout.errors import (
     PluginError,
@@ -193,7 +193,7 @@ def _adapt(kind: str, plugin: Plugin, outcome: _Outcome, is_default: bool) -> Pl
     if isinstance(plugin, FixedRule) and not (is_default or plugin.declares_outcomes()):
         return plugin
     if isinstance(outcome, str):
-        return plugin if outcome in plugin.outcomes else None
+        return plugin if match_kind(outcome, plugin.outcomes) else None
     return get_outcome_type(outcome).adapt_plugin(kind, plugin, is_default)
 
 

@@ -16,7 +16,7 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
 from heldout.contracts.scored import Scored
 from heldout.data.cohort import Cohort, read_cohort
-from heldout.data.roles import Roles, to_names
+from heldout.data.roles import GENERAL_KINDS, Roles, to_names
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import read_table
 from heldout.distributions.predictive import Predictive
@@ -76,6 +76,8 @@ class Case:
             raise PluginError(f"`outcomes` must be among {list(OUTCOME_TYPES)}; got {unknown}.")
         cases = []
         for kind, outcome_type in OUTCOME_TYPES.items():
+            if kind in GENERAL_KINDS and kind not in plugin.outcomes:
+                continue  # the general kind's case has the same checks
             columns, roles = outcome_type.simulate_columns(signal.to_numpy())
             with contextlib.suppress(*() if kind in plugin.outcomes else (SettingsError,)):
                 cases.append(cls.from_data(plugin, frame.assign(**columns), roles | predictors))

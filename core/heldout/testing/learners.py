@@ -59,7 +59,7 @@ def check_determinism(case: Case) -> None:
 def check_inputs_unchanged(case: Case) -> None:
     sample, learner = case.sample, case.plugin
     sample_hash, learner_hash = hash_state(sample), hash_state(learner)
-    learner.fit(sample, 1).predict(sample.x)
+    learner.fit(sample.adapt_outcome(learner.outcomes), 1).predict(sample.x)
     require_unchanged(hash_state(sample) == sample_hash, "fit() or predict()")
     require(
         hash_state(learner) == learner_hash,

@@ -174,6 +174,7 @@ def train_on_tables(
     def prepare_sample(index: int) -> Sample:
         x = levels.recode(tables[index])
         completed = attrs.evolve(sample, x=x, y=sample.y.copy(), imputer=None)
+        completed = completed.adapt_outcome(learner.outcomes)
         return completed if learner.takes_counts else completed.repeated()
 
     samples = LazySequence(prepare_sample, len(tables))
@@ -227,7 +228,7 @@ def check_learner(learner: LabelledPlugin[Learner], sample: Sample) -> Sequence[
     ):
         build_transformer(sample.imputer)
     try:
-        return learner.plugin.uses(sample)
+        return learner.plugin.uses(sample.adapt_outcome(learner.plugin.outcomes))
     except Exception as error:
         raise SettingsError(
             f"The learner {learner.label!r} does not suit these columns: {describe_error(error)}"

@@ -30,7 +30,8 @@ def list_varying_columns(context: heldout.AnalysisContext, learner: str) -> list
     """Return the predictors that the learner uses, and that have several values."""
     sample = context.training_sample
     assert sample is not None
-    used = set(context.get_learner(learner).uses(sample))
+    plugin = context.get_learner(learner)
+    used = set(plugin.uses(sample.adapt_outcome(plugin.outcomes)))
     return [
         column
         for column, values in zip(sample.x.columns, sample.x.values.T, strict=True)

@@ -23,7 +23,8 @@ from heldout_plugins.learners.adjustment.procedure import fit_slopes, separate_c
 _MIN_EVENTS_PER_PARAMETER = 10
 _SIZE_TEXT = (
     "Parameters are counted before any selection. Events are the rows of the rarer class, a "
-    "cause's events over all follow-up in a Cox model, or all the rows of a continuous outcome."
+    "cause's events over all follow-up in a Cox model, or all the rows of a continuous outcome. "
+    "For proportional odds they are the rows times 1 minus the sum of the cubed class proportions."
 )
 _SLOPE_METHODS = (
     "A Cox model's calibration slope over all follow-up was corrected for optimism by Harrell's "
@@ -155,6 +156,9 @@ def _count_events(sample: Sample, equation: Equation, index: int) -> int:
     """Return the count that limits the precision of the linear predictor at `index`."""
     if sample.kind == "continuous":
         return len(sample)
+    if equation.thresholds:  # Whitehead's effective sample size
+        proportions = np.bincount(sample.y.astype(np.intp)) / len(sample)
+        return round(len(sample) * (1 - float((proportions**3).sum())))
     if equation.ratio == "hazard_ratio":
         return int((sample.y == index + 1).sum())
     classes = sample.y.astype(np.intp)

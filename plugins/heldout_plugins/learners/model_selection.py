@@ -19,7 +19,7 @@ _MAX_CANDIDATES = 1000
 
 @attrs.frozen
 class _MetaLearner(Learner):
-    outcomes = ("binary", "continuous", "survival", "multiclass")
+    outcomes = ("binary", "continuous", "survival", "multiclass", "ordinal")
     takes_counts = takes_weights = True
 
     learners: Sequence[Any]
@@ -40,7 +40,7 @@ class _MetaLearner(Learner):
                 raise heldout.SettingsError(
                     f"Candidate {label!r} of learner {self.name!r} cannot use sampling weights."
                 )
-            predictors |= set(learner.uses(sample))
+            predictors |= set(learner.uses(sample.adapt_outcome(learner.outcomes)))
         return [name for name in sample.x.names if name in predictors]
 
     def _resolve_candidates(self, sample: Sample) -> list[tuple[str, Learner]]:
@@ -154,7 +154,8 @@ class BestOf(_MetaLearner):
         default = "heldout:mean_log_score" if distributions else "heldout:mse"
         spec = self.metric or default
         metric: heldout.Metric = heldout.resolve("metric", spec, sample.outcome).plugin
-        if sample.kind == "multiclass" and sample.kind not in metric.outcomes:
+        has_classes = sample.kind in ("multiclass", "ordinal")
+        if has_classes and not {sample.kind, "multiclass"} & set(metric.outcomes):
             raise heldout.SettingsError(
                 f"Learner 'best_of' has metric={metric.name!r}, which scores one class at a time. "
                 "Use a multiclass metric, such as 'log_loss'."

@@ -17,6 +17,7 @@ from heldout_plugins.learners.logistic_solver import (
     Solution,
     maximize_likelihood,
 )
+from heldout_plugins.learners.proportional_odds import fit_proportional_odds
 from heldout_plugins.learners.separation import (
     format_terms,
     list_separated_terms,
@@ -32,7 +33,7 @@ def get_design_df(sample: Sample) -> int | None:
 
 @attrs.frozen
 class Logistic(AdjustableRegression):
-    """Unpenalised logistic regression, multinomial for more than two classes.
+    """Unpenalised logistic regression, multinomial or proportional-odds for more classes.
 
     Attributes:
         formula: The terms, as in "age + I(age**2) + smoker * sex". By default, main effects.
@@ -42,7 +43,7 @@ class Logistic(AdjustableRegression):
 
     name = "logistic"
     title = "Logistic regression"
-    outcomes = ("binary", "multiclass")
+    outcomes = ("binary", "multiclass", "ordinal")
 
     def uses(self, sample: Sample) -> Sequence[str]:
         if not self.parametric:
@@ -50,7 +51,7 @@ class Logistic(AdjustableRegression):
         return super().uses(sample)
 
     def list_likelihoods(self, sample: Sample) -> list[BinomialLikelihood]:
-        if sample.kind == "multiclass":
+        if sample.kind in ("multiclass", "ordinal"):
             raise heldout.SettingsError(
                 "`shrinkage` and `selection` need a binary outcome, and this one has several "
                 "classes. Remove them, or use the learner 'elastic_net'."
@@ -76,6 +77,8 @@ class Logistic(AdjustableRegression):
         is_present, codes = encode_present_classes(sample)
         if is_present.sum() == 1:
             return SingleClassModel(is_present)
+        if sample.kind == "ordinal":
+            return fit_proportional_odds(sample, terms, design, get_design_df(sample))
         indicators = 1.0 * (codes == np.arange(1, is_present.sum())[:, None])
         fit = _fit_logistic(sample, terms, design, indicators)
         return MultinomialModel(

@@ -7,6 +7,7 @@ from heldout_plugins.metrics import (
     centiles,
     errors,
     multiclass,
+    ordinal,
     probability,
     ranking,
     scores,
@@ -18,6 +19,8 @@ from heldout_plugins.metrics import (
 @heldout.hookimpl
 def heldout_metrics() -> list[type[heldout.Metric]]:
     return [
+        ordinal.OrdinalC,
+        ordinal.RankedProbabilityScore,
         auc.Auc,
         ranking.PartialAuc,
         ranking.AveragePrecision,
@@ -84,4 +87,5 @@ def heldout_metrics() -> list[type[heldout.Metric]]:
         threshold.StandardizedNetBenefit,
         *survival.METRICS,
         *multiclass.METRICS,
+        ordinal.OrdinalAuc,
     ]

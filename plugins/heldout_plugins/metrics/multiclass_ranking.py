@@ -1,11 +1,12 @@
 """Discrimination among several classes. As for a binary AUC, only rows of one fold are compared."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from heldout import Array, Index, Scored, Weights
+from heldout import Array, Categorical, Index, Scored, Weights
 from heldout_plugins.metrics.class_counts import (
     ClassAverage,
     find_observed_classes,
@@ -18,22 +19,25 @@ lazy from heldout_plugins.metrics.class_ranks import (
     count_concordant_class_pairs,
 )
 
+# Returns the value by which each class ranks the rows, shape (rows, classes).
+type ScoreFunction = Callable[[Categorical], Array]
+
 
 class _Ranking(NamedTuple):
-    """The rows' order by each observed class's probability.
+    """The rows' order by each observed class's score.
 
     Attributes:
         classes: Each row's index among the observed classes.
         orders: By fold and class, the sorted row indices and the ends of the runs of ties.
-        cells: Each row's fold index times the class count, plus its class.
     """
 
     classes: Index
     orders: list[list[tuple[Index, Index]]]
-    cells: Index
 
 
-class _RankMetric(ClassAverage):
+class RankMetric(ClassAverage):
+    """A mean of rank statistics of the classes."""
+
     requires = ("numba",)
 
     def why_undefined(self, rows: Scored) -> str:
@@ -43,7 +47,7 @@ class _RankMetric(ClassAverage):
 
 
 @attrs.frozen
-class MulticlassAuc(_RankMetric):
+class MulticlassAuc(RankMetric):
     """The mean over classes of the AUC of a class against the rest."""
 
     name = "auc"
@@ -52,12 +56,12 @@ class MulticlassAuc(_RankMetric):
     ranking = headline = True
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        concordant, pairs = weights.compute_once(_count_pairs, rows)
+        concordant, pairs = weights.compute_once(count_pairs, rows, _get_probabilities)
         return np.mean(divide_or_nan(concordant.sum(axis=1), pairs.sum(axis=1)), axis=0)
 
 
 @attrs.frozen
-class HandTillM(_RankMetric):
+class HandTillM(RankMetric):
     """The mean over ordered pairs of classes of the AUC of the first against the second."""
 
     name = "hand_till_m"
@@ -65,7 +69,7 @@ class HandTillM(_RankMetric):
     table = "overall"
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        concordant, pairs = weights.compute_once(_count_pairs, rows)
+        concordant, pairs = weights.compute_once(count_pairs, rows, _get_probabilities)
         distinct = ~np.eye(len(pairs), dtype=bool)
         if not distinct.any():
             return np.full(len(weights), np.nan)
@@ -73,7 +77,7 @@ class HandTillM(_RankMetric):
 
 
 @attrs.frozen
-class PolytomousDiscriminationIndex(_RankMetric):
+class PolytomousDiscriminationIndex(RankMetric):
     """How often, among one row of each class, a class's own row has its highest probability.
 
     Chance gives 1 over the number of classes. Folds that have every class are averaged by size.
@@ -84,7 +88,8 @@ class PolytomousDiscriminationIndex(_RankMetric):
     table = "overall"
 
     def score(self, rows: Scored, weights: Weights) -> Array:
-        ranking, totals = rows.compute_once(_rank_rows), weights.compute_once(_sum_cells, rows)
+        ranking = rows.compute_once(_rank_rows, _get_probabilities)
+        totals = weights.compute_once(_sum_cells, rows)
         class_count, matrix = totals.shape[1], np.ascontiguousarray(weights.matrix.T)
         if class_count < 2:
             return np.full(len(weights), np.nan)
@@ -105,12 +110,24 @@ class PolytomousDiscriminationIndex(_RankMetric):
         return divide_or_nan(total / class_count, sizes.sum(axis=0))
 
 
-def _rank_rows(rows: Scored) -> _Ranking:
+def _get_probabilities(prediction: Categorical) -> Array:
+    return prediction.p
+
+
+def _rank_rows(rows: Scored, get_scores: ScoreFunction) -> _Ranking:
     observed, classes = np.unique(rows.y.astype(np.intp), return_inverse=True)
-    folds, p = np.unique(rows.fold, return_inverse=True)[1], get_categorical(rows.prediction).p
+    folds = np.unique(rows.fold, return_inverse=True)[1]
+    scores = get_scores(get_categorical(rows.prediction))
     by_fold = np.split(np.argsort(folds, kind="stable"), np.bincount(folds).cumsum()[:-1])
-    orders = [[_sort_rows(fold, p[fold, column]) for column in observed] for fold in by_fold]
-    return _Ranking(classes, orders, folds * len(observed) + classes)
+    orders = [[_sort_rows(fold, scores[fold, column]) for column in observed] for fold in by_fold]
+    return _Ranking(classes, orders)
+
+
+def _find_cells(rows: Scored) -> tuple[Index, tuple[int, int]]:
+    """Return each row's index in a table of the folds by the observed classes, and its shape."""
+    folds, classes = (np.unique(codes, return_inverse=True)[1] for codes in (rows.fold, rows.y))
+    shape = int(folds.max()) + 1, int(classes.max()) + 1
+    return folds * shape[1] + classes, shape
 
 
 def _sort_rows(indices: Index, values: Array) -> tuple[Index, Index]:
@@ -120,14 +137,14 @@ def _sort_rows(indices: Index, values: Array) -> tuple[Index, Index]:
 
 def _sum_cells(weights: Weights, rows: Scored) -> Array:
     """Return the weight of each observed class in each fold, shape (folds, classes, vectors)."""
-    ranking = rows.compute_once(_rank_rows)
-    shape = len(ranking.orders), len(ranking.orders[0])
-    return sum_by_code(weights, ranking.cells, shape[0] * shape[1]).reshape(*shape, -1)
+    cells, shape = rows.compute_once(_find_cells)
+    return sum_by_code(weights, cells, shape[0] * shape[1]).reshape(*shape, -1)
 
 
-def _count_pairs(weights: Weights, rows: Scored) -> tuple[Array, Array]:
+def count_pairs(weights: Weights, rows: Scored, get_scores: ScoreFunction) -> tuple[Array, Array]:
     """Return the weights of concordant pairs and of all pairs, each (classes, classes, vectors)."""
-    ranking, totals = rows.compute_once(_rank_rows), weights.compute_once(_sum_cells, rows)
+    ranking = rows.compute_once(_rank_rows, get_scores)
+    totals = weights.compute_once(_sum_cells, rows)
     class_count, matrix = totals.shape[1], np.ascontiguousarray(weights.matrix.T)
     pairs = np.einsum("fkv,flv->klv", totals, totals)
     concordant, diagonal = np.zeros(pairs.shape), np.arange(class_count)

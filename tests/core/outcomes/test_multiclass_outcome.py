@@ -233,7 +233,7 @@ def test_model_predictions_are_matched_by_label():
             lambda x: heldout.Categorical(compute_probabilities(x), (0, 1, 2)),
             "returned the classes",
         ),
-        (lambda x: heldout.Bernoulli(np.full(len(x), 0.5)), "Bernoulli for a multiclass"),
+        (lambda x: heldout.Bernoulli(np.full(len(x), 0.5)), "Bernoulli for the multiclass"),
     ],
 )
 def test_invalid_model_predictions_raise_plugin_error(predict, message):

@@ -49,7 +49,8 @@ class Performance(Analysis):
         contrasts: Paired differences: learner minus reference. `p_adjusted` is Holm's, over the
             pairs of learners. For AUC, `analytic_p` is DeLong's paired test. Under multiple
             imputation, both tables have `fmi`, the fraction of missing information.
-        classes: For a multiclass outcome, the binary metrics of each class against the rest.
+        classes: For a multiclass outcome, the binary metrics of each class against the rest. For
+            an ordinal one, those at each cut.
         predictions: The held-out predictions. `row` is the index in the table, from 0. Under
             multiple imputation, a row appears once for each `imputation`.
     """
@@ -163,7 +164,7 @@ def _build_blocks(view: ResultView) -> Iterator[Block]:
         yield from blocks.build_further_blocks(part)
     if len(view.tables["classes"]):
         yield Heading("Classes")
-        yield "Each class against the rest. A row is called positive for its most probable class."
+        yield view.outcome.class_caption
         yield from blocks.build_class_blocks(view)
     if len(view.tables["contrasts"]):
         yield Heading("Paired differences")

@@ -57,7 +57,8 @@ class BinaryOutcome(OutcomeType):
             raise DataError(
                 f"The outcome {name!r} has {len(counts)} values, not two: "
                 f"{describe_counts(counts)}. Name the codes of an unknown outcome in `missing`, or "
-                "end a file at `last_row`. For several classes, pass outcome_kind='multiclass'"
+                "end a file at `last_row`. For several classes, pass outcome_kind='multiclass', "
+                "or 'ordinal' if they have an order"
                 f"{"; for a measurement, outcome_kind='continuous'" * is_numeric}."
             )
         event = cast(Label | None, roles.event)  # `Roles` accepts a list only with `time`

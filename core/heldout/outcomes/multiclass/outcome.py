@@ -18,7 +18,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.cells import Label, describe_counts, is_ordered, read_labels
 from heldout.data.class_labels import count_classes, find_label
 from heldout.data.cohort import Cohort
-from heldout.data.roles import Roles
+from heldout.data.roles import OutcomeKind, Roles, match_kind
 from heldout.data.sample import Sample
 from heldout.data.table import get_column
 from heldout.distributions.categorical import Categorical
@@ -34,8 +34,6 @@ from heldout.state import savable
 MAX_CLASS_COUNT = 50
 # With the metrics of the `marginal` table, the default binary metrics of each class.
 _DEFAULT_CLASS_METRICS = ("sensitivity", "specificity")
-# These weigh errors by the odds of a risk threshold, which the most probable class does not have.
-_UNSUPPORTED_METRICS = ("net_benefit", "standardized_net_benefit")
 
 
 @savable("multiclass_outcome")
@@ -45,7 +43,7 @@ class MulticlassOutcome(OutcomeType):
 
     labels: tuple[Label, ...]
 
-    kind = "multiclass"
+    kind: ClassVar[OutcomeKind] = "multiclass"
     is_categorical = True
     calibration_tests = RiskTests()
     calibration_methods = ("logistic", "intercept", "isotonic")
@@ -55,6 +53,11 @@ class MulticlassOutcome(OutcomeType):
         "Net benefit": ("decision_curve",),
         "Classification": ("confusion",),
     }
+    class_caption = (
+        "Each class against the rest. A row is called positive for its most probable class."
+    )
+    # These weigh errors by the odds of a risk threshold, which the most probable class lacks.
+    unsupported_metrics: ClassVar[tuple[str, ...]] = ("net_benefit", "standardized_net_benefit")
 
     @classmethod
     def from_table(cls, frame: pd.DataFrame, roles: Roles) -> Self:
@@ -62,8 +65,8 @@ class MulticlassOutcome(OutcomeType):
         name, counts = str(series.name), count_classes(series)
         if roles.event is not None:
             raise SettingsError(
-                f"`event` is not supported for the multiclass outcome {name!r}; got "
-                f"event={roles.event!r}. Every class is scored against the rest in `classes`."
+                f"`event` is not supported for the {cls.kind} outcome {name!r}; got "
+                f"event={roles.event!r}. The table `classes` has the scores of every class."
             )
         if not counts:
             raise DataError(f"The outcome {name!r} is missing in every row.")
@@ -94,14 +97,14 @@ class MulticlassOutcome(OutcomeType):
         """A binary metric is accepted too: it scores each class against the rest."""
         if kind == "estimand":
             raise SettingsError(
-                f"Effects are not supported for the multiclass outcome {self.name!r}. Remove "
-                "`exposure`, or recode the outcome to one class against the rest."
+                f"Effects are not supported for the {self.kind} outcome {self.name!r}. Remove "
+                "`exposure`, or recode the outcome to two classes."
             )
-        if not isinstance(plugin, Metric) or self.kind in plugin.outcomes:
+        if not isinstance(plugin, Metric) or match_kind(self.kind, plugin.outcomes):
             return super().adapt_plugin(kind, plugin, is_default)
         if is_default and plugin.table != "marginal" and plugin.name not in _DEFAULT_CLASS_METRICS:
             return None
-        if plugin.name in _UNSUPPORTED_METRICS:
+        if plugin.name in self.unsupported_metrics:
             raise SettingsError(
                 f"The metric {plugin.name!r} needs a `threshold`, which is not supported for the "
                 f"multiclass outcome {self.name!r}. `decision_curve` has each class's net benefit."
@@ -130,11 +133,11 @@ class MulticlassOutcome(OutcomeType):
             and all(isinstance(value, numbers.Real) for value in baseline.values())
         ):
             raise SettingsError(
-                f"For the multiclass outcome {self.name!r}, `baseline` must map each class to its "
-                f"proportion in the training data; got {baseline!r}."
+                f"For the {self.kind} outcome {self.name!r}, `baseline` must map each class to "
+                f"its proportion in the training data; got {baseline!r}."
             )
         values = {key: np.array([float(value)]) for key, value in baseline.items()}
-        return read_probabilities(values, self.labels, "`baseline`")
+        return self._read_probabilities(values, "`baseline`")
 
     def check_threshold(self, threshold: object) -> None:
         raise SettingsError(
@@ -145,10 +148,14 @@ class MulticlassOutcome(OutcomeType):
     def convert_prediction(self, prediction: Predictive | Array) -> Predictive:
         """An array has a column for each of `labels`. A `Categorical` is matched by label."""
         if not isinstance(prediction, Predictive):
-            prediction = Categorical(prediction, self.labels)
+            p = np.asarray(prediction, np.float64)
+            if p.ndim == 1 and len(self.labels) == 2:  # the second's, as for a binary outcome
+                p = np.column_stack([1 - p, p])
+            prediction = Categorical(p, self.labels)
         if not isinstance(prediction, Categorical):
             raise PluginError(
-                f"predict() returned {type(prediction).__name__} for a multiclass outcome."
+                f"predict() returned {type(prediction).__name__} for the {self.kind} outcome "
+                f"{self.name!r}."
             )
         if prediction.p.shape[1:] != (len(prediction.labels),):
             raise PluginError(
@@ -169,18 +176,21 @@ class MulticlassOutcome(OutcomeType):
         if "" in columns:
             example = ", ".join(f"{label!r}: column" for label in self.labels[:2])
             raise SettingsError(
-                "A prediction of a multiclass outcome maps each class to its column of "
+                f"A prediction of the {self.kind} outcome maps each class to its column of "
                 f"probabilities, as in predictions={{'model': {{{example}, ...}}}}; got {names}."
             )
         values = {key: column for key, (_, column) in columns.items()}
-        return read_probabilities(values, self.labels, f"The prediction in the columns {names}")
+        return self._read_probabilities(values, f"The prediction in the columns {names}")
+
+    def _read_probabilities(self, values: Mapping[str, Array], source: str) -> Categorical:
+        return read_probabilities(values, self.labels, source)
 
     def compute_squared_errors(self, sample: Sample, prediction: Predictive) -> Array:
         return as_categorical(prediction).compute_squared_errors(sample.y)
 
     def describe_predictions(self, rows: Scored) -> dict[str, Any]:
         prediction = as_categorical(rows.prediction)
-        observed = _to_label_array(prediction.labels)[rows.y.astype(np.intp)]
+        observed = to_label_array(prediction.labels)[rows.y.astype(np.intp)]
         return {"observed": observed} | self.tabulate_prediction(prediction, {})
 
     def tabulate_prediction(
@@ -189,10 +199,10 @@ class MulticlassOutcome(OutcomeType):
         if quantiles:
             raise SettingsError(
                 f"`quantiles` is not supported for the multiclass outcome {self.name!r}, whose "
-                "classes have no order."
+                "classes have no order. If they have one, fit with outcome_kind='ordinal'."
             )
         classes = as_categorical(prediction)
-        return {"predicted": _to_label_array(classes.labels)[classes.point.astype(np.intp)]} | {
+        return {"predicted": to_label_array(classes.labels)[classes.point.astype(np.intp)]} | {
             f"p_{label}": p for label, p in zip(classes.labels, classes.p.T, strict=True)
         }
 
@@ -201,7 +211,7 @@ class MulticlassOutcome(OutcomeType):
 
     def build_curves(self, rows: Scored) -> dict[str, pd.DataFrame]:
         """`proportion` is weighted, and sums to 1 within each observed class."""
-        labels = _to_label_array(as_categorical(rows.prediction).labels)
+        labels = to_label_array(as_categorical(rows.prediction).labels)
         class_count = len(labels)
         cells = (rows.y * class_count + rows.prediction.point).astype(np.intp)
         observed, predicted = np.divmod(np.arange(class_count**2), class_count)
@@ -223,19 +233,23 @@ class MulticlassOutcome(OutcomeType):
                 f"The calibration rows{group} need every class, but none has the class "
                 f"{format_list(absent)}."
             )
-        if method == "isotonic":
-            return ClasswiseIsotonicCalibrator.fit(rows)
-        calibrator = SoftmaxCalibrator.fit(rows, fit_slope=method == "logistic")
-        if np.isnan(calibrator.slope):
+        if (calibrator := self._estimate_calibrator(rows, method)) is None:
             raise DataError(
                 f"The calibration rows{group} give no slope: the predictions are constant, or "
                 "separate the classes. Use method='intercept', or more rows."
             )
         return calibrator
 
+    def _estimate_calibrator(self, rows: Scored, method: str) -> Calibrator | None:
+        """Return None if the slope has no finite estimate."""
+        if method == "isotonic":
+            return ClasswiseIsotonicCalibrator.fit(rows)
+        calibrator = SoftmaxCalibrator.fit(rows, fit_slope=method == "logistic")
+        return None if np.isnan(calibrator.slope) else calibrator
+
     @classmethod
     def simulate_columns(cls, signal: Array) -> tuple[dict[str, Any], dict[str, Any]]:
-        y = np.array(["a", "b", "c"])[np.digitize(signal, [-0.4, 0.7])]
+        y = pd.Categorical.from_codes(np.digitize(signal, [-0.4, 0.7]), pd.Index([*"abc"]), True)
         return {"y": y}, {"outcome": "y", "outcome_kind": cls.kind}
 
     def simulate_prediction(self, sample: Sample, noise: Array, inverted: bool) -> Distribution:
@@ -246,6 +260,6 @@ class MulticlassOutcome(OutcomeType):
         return Categorical(scipy.special.softmax(logits, axis=1), self.labels)
 
 
-def _to_label_array(labels: tuple[Label, ...]) -> Any:
+def to_label_array(labels: tuple[Label, ...]) -> Any:
     """Return a pandas array of the labels, with the dtype that a column of them would have."""
     return pd.Series(labels).array

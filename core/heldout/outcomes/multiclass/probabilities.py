@@ -16,7 +16,8 @@ _MAX_SUM_TOLERANCE = 0.09
 
 def sort_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
     """Sort numbers before text, ignoring letter case."""
-    return tuple(sorted(labels, key=lambda label: (isinstance(label, str), normalize_case(label))))
+    keys = {label: normalize_case(label) for label in labels}
+    return tuple(sorted(keys, key=lambda label: (isinstance(keys[label], str), keys[label])))
 
 
 def read_probabilities(

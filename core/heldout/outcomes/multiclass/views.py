@@ -10,6 +10,7 @@ from heldout.contracts.outcome_type import View
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.repeat import Repeat
 from heldout.contracts.scored import Scored
+from heldout.data.roles import match_kind
 from heldout.data.sample import Sample
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.categorical import Categorical
@@ -36,11 +37,24 @@ class JointView(View):
     def select_metrics(
         self, metrics: Sequence[LabelledPlugin[Metric]]
     ) -> Sequence[LabelledPlugin[Metric]]:
-        return [metric for metric in metrics if "multiclass" in metric.plugin.outcomes]
+        return [
+            metric for metric in metrics if match_kind(self.outcome.kind, metric.plugin.outcomes)
+        ]
 
 
 @attrs.frozen(eq=False)
-class ClassView(View):
+class BinaryView(View):
+    """A binary outcome derived from the classes, which gets the binary version of each metric."""
+
+    def select_metrics(
+        self, metrics: Sequence[LabelledPlugin[Metric]]
+    ) -> Sequence[LabelledPlugin[Metric]]:
+        versions = ((metric.label, _find_binary_version(metric.plugin)) for metric in metrics)
+        return [LabelledPlugin(label, plugin) for label, plugin in versions if plugin is not None]
+
+
+@attrs.frozen(eq=False)
+class ClassView(BinaryView):
     """The class `keys["class"]` as the event of a binary outcome."""
 
     def pair(
@@ -60,12 +74,6 @@ class ClassView(View):
             threshold=np.where(categorical.point == index, -np.inf, np.inf),
             baseline=baseline,
         )
-
-    def select_metrics(
-        self, metrics: Sequence[LabelledPlugin[Metric]]
-    ) -> Sequence[LabelledPlugin[Metric]]:
-        versions = ((metric.label, _find_binary_version(metric.plugin)) for metric in metrics)
-        return [LabelledPlugin(label, plugin) for label, plugin in versions if plugin is not None]
 
 
 def as_categorical(prediction: Predictive) -> Categorical:

@@ -1,0 +1,1 @@
+"""An outcome whose classes have an order."""
