@@ -3,6 +3,7 @@
 import importlib_metadata
 
 from heldout import datasets, reporting, stats
+from heldout.adapters.estimators.boosters import load_booster
 from heldout.adapters.function_adapters import fixed_rule, function_metric, loss_metric
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
@@ -142,6 +143,7 @@ __all__ = [
     "get_thread_count",
     "hookimpl",
     "load",
+    "load_booster",
     "load_fit",
     "loss_metric",
     "map_in_threads",

@@ -22,6 +22,7 @@ lazy from sklearn.pipeline import Pipeline
 lazy from sklearn.tree._tree import Tree
 lazy from sklearn.utils import _safe_indexing
 
+from heldout.adapters.estimators.boosters import is_fitted_xgboost, read_leaf_hessians
 from heldout.adapters.estimators.components import get_library, is_estimator
 from heldout.adapters.estimators.inputs import build_frame
 from heldout.arrays import Array
@@ -89,6 +90,25 @@ class _Search:
                 yield from self.inspect(item, owner, inputs)
         elif get_library(value) == "sklearn":
             yield from self._inspect_estimator(value, owner, inputs)
+        elif is_fitted_xgboost(value) and self._has_small_leaves(value, inputs):
+            yield (
+                f"Its {type(value).__name__} has leaves of fewer than {_MIN_GROUP_SIZE} rows, "
+                f"which a larger min_child_weight prevents: {_MIN_GROUP_SIZE} suffices for "
+                "unweighted classes or squared errors."
+            )
+
+    def _has_small_leaves(self, estimator: Any, inputs: _Inputs) -> bool:
+        """Count the rows in the leaves of an xgboost estimator, which stores only hessians."""
+        if not (hessians := read_leaf_hessians(estimator)):
+            return False
+        leaves = _map_inputs(estimator.apply, inputs)()
+        # These hessians count only the rows that a tree drew, where `leaves` counts them all.
+        is_unweighted = self.sample is not None and self.sample.weights is None
+        are_counts = is_unweighted and estimator.objective == "reg:squarederror"
+        if are_counts or not leaves:
+            return min(hessians) < _MIN_GROUP_SIZE
+        trees = leaves[0].reshape(len(leaves[0]), -1).T
+        return any(np.unique_counts(tree).counts.min() < _MIN_GROUP_SIZE for tree in trees)
 
     def _inspect_savable(self, value: Any, inputs: _Inputs) -> Iterator[str]:
         if declared := getattr(value, "holds_rows", False):

@@ -1,6 +1,5 @@
 """An xgboost booster that can be saved."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -49,26 +48,4 @@ class BoostedTrees:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        _check_model(json.loads(state["model"])["learner"])
-        booster = xgboost.Booster(model_file=bytearray(state["model"]))
-        booster.set_param({"nthread": 1})
-        return cls(booster, state.get("maximum"))
-
-
-def _check_model(learner: Mapping[str, Any]) -> None:
-    """Raise `ValueError` for an index that xgboost would follow out of bounds."""
-    parameters, model = learner["learner_model_param"], learner["gradient_booster"]["model"]
-    is_valid = set(model["tree_info"]) <= set(range(max(int(parameters["num_class"]), 1)))
-    for tree in model["trees"]:
-        children = np.array([tree["left_children"], tree["right_children"]])
-        splits = np.flatnonzero(children[0] != -1)
-        features = np.array(tree["split_indices"])[splits]
-        is_valid &= bool(
-            (children[0, splits] > splits).all()
-            and (children[1, splits] == children[0, splits] + 1).all()
-            and children.max() < children.shape[1]
-            and ((features >= 0) & (features < int(parameters["num_feature"]))).all()
-            and not any(tree["split_type"])
-        )
-    if not is_valid:
-        raise ValueError("a boosted tree has a child, feature or class index out of range")
+        return cls(heldout.load_booster(state["model"]), state.get("maximum"))

@@ -1,4 +1,4 @@
-"""scikit-learn estimators in a saved fit, through skops."""
+"""scikit-learn estimators in a saved fit, through skops. xgboost's hold their model as JSON."""
 
 import copy
 import io
@@ -14,6 +14,7 @@ lazy import skops.io
 lazy from sklearn.exceptions import InconsistentVersionWarning
 lazy from sklearn.metrics import get_scorer, get_scorer_names
 
+from heldout.adapters.estimators.boosters import is_fitted_xgboost, load_booster
 from heldout.adapters.estimators.inner_splits import unwrap_splitter
 from heldout.errors import SettingsError, describe_error, format_list
 from heldout.fitted.saving.archive import check_uncompressed
@@ -25,6 +26,7 @@ _SPLITTERS = (
     *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit", "TimeSeriesSplit"),
     *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneOut", "LeaveOneGroupOut"),
 )
+_XGBOOST_ESTIMATORS = "Classifier", "Regressor", "RFClassifier", "RFRegressor"
 # Every estimator's state has this entry, whose JSON string skops nests in a JSON node.
 _VERSION_PATTERN = re.compile(rb'"_sklearn_version":\s*{[^{}]*?"content":\s*"\\"([\w.+]+)')
 # skops trusts scikit-learn's estimators. These are their parts: data, pure functions, and the two
@@ -49,6 +51,8 @@ _TRUSTED_PARTS = [
     "sklearn.utils._bunch.Bunch",
     "sklearn.utils.validation.check_array",
     *(f"sklearn.model_selection._split.{name}" for name in _SPLITTERS),
+    # `xgboost.Booster` is not trusted: it would load its state without validation.
+    *(f"xgboost.sklearn.XGB{name}" for name in _XGBOOST_ESTIMATORS),
 ]
 
 
@@ -76,6 +80,8 @@ def load_estimator(content: bytes) -> Any:
         estimator = skops.io.loads(content, trusted=_list_trusted_types())
     for part in _iterate_parts(estimator, {}):
         _check_trees(part)
+        if is_fitted_xgboost(part):
+            part._Booster = load_booster(part._Booster.tobytes())
     return estimator
 
 
@@ -97,6 +103,8 @@ def _copy_for_prediction(estimator: Any) -> Any:
         state = vars(part)
         state.pop("_metadata_request", None)
         state.update({name: unwrap_splitter(value) for name, value in state.items()})
+        if is_fitted_xgboost(part):
+            part._Booster = np.frombuffer(part._Booster.save_raw("json"), np.uint8)
     return estimator
 
 
