@@ -29,6 +29,7 @@ _FORMULA = "rcs(age, 3) + site * np.log(bmi)"
 ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
 _ALL_KINDS = "binary continuous survival multiclass"
 _SMALL_TREE = {"name": "tree", "depth": 2, "prune": False}
+_SMALL_BOOSTER = {"name": "boosting", "rounds": 20, "depth": 1, "eta": 0.3}
 _FEW_IMPUTATIONS = {"name": "multiple", "imputations": 2}
 _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     "logistic": ("binary multiclass ordinal", {"formula": _FORMULA}),
@@ -66,6 +67,7 @@ CASES: dict[str, tuple[str, Any, Any, str | None]] = {
     "multiple-pooled": ("survival", "cox", _FEW_IMPUTATIONS, None),
     "multiple-averaged": ("binary", _SMALL_TREE, _FEW_IMPUTATIONS, "logistic"),
     "calibrated-continuous": ("continuous", "linear", None, "logistic"),
+    "conformal-continuous": ("continuous", _SMALL_BOOSTER, None, "conformal"),
     "calibrated-survival": ("survival", "cox", None, "logistic"),
     "calibrated-multiclass": ("multiclass", "logistic", None, "logistic"),
     "isotonic-multiclass": ("multiclass", "logistic", None, "isotonic"),

@@ -22,6 +22,7 @@ from heldout.fitted.fit_learner import FitLearner
 from heldout.fitted.limits import linearize_model
 from heldout.imputation.multiple import reduce_imputations
 from heldout.stats.weights import Memoized
+from heldout.training.spread import Spread
 from heldout.training.trained import Trained, Uncertainty, train
 
 
@@ -156,9 +157,9 @@ class AnalysisContext(Memoized):
         Returns:
             The function, which a `RefitPlan` can take to a worker.
         """
-        run, residual_sd = self._run, self.get_model(learner).residual_sd
+        run, spread = self._run, self.get_model(learner).spread
         seed = run.evaluator.context.learner_seed
-        return partial(_refit_model, self.get_learner(learner), seed, run.uncertainty, residual_sd)
+        return partial(_refit_model, self.get_learner(learner), seed, run.uncertainty, spread)
 
     def get_column(self, name: str) -> pd.Series[Any]:
         """Read any column of the user's table.
@@ -235,7 +236,7 @@ def _check_label(label: str, labels: Collection[str], noun: str) -> None:
 
 
 def _refit_model(
-    learner: Learner, seed: int, uncertainty: Uncertainty, residual_sd: float | None, sample: Sample
+    learner: Learner, seed: int, uncertainty: Uncertainty, spread: Spread | None, sample: Sample
 ) -> Trained:
     model = train(learner, reduce_imputations(sample), seed)
-    return attrs.evolve(model, residual_sd=residual_sd).select_uncertainty(uncertainty)
+    return attrs.evolve(model, spread=spread).select_uncertainty(uncertainty)

@@ -17,6 +17,7 @@ from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
 from heldout.registry.resolution import Spec
 from heldout.training.refits import Measurement, RefitStatistic, run_refits
+from heldout.training.spread import Spread
 from heldout.training.trained import Trained, Uncertainty
 
 
@@ -73,7 +74,7 @@ class _SharedStatistic(RefitStatistic):
 
     measures: Mapping[str, tuple[Callable[[Refit], Array], int]]
     uncertainty: Uncertainty
-    residual_sd: float | None
+    spread: Spread | None
 
     @property
     def value_count(self) -> int:
@@ -85,7 +86,7 @@ class _SharedStatistic(RefitStatistic):
     def measure(
         self, model: Trained, resample: Sample, sample: Sample, counts: Array
     ) -> Measurement:
-        model = attrs.evolve(model, residual_sd=self.residual_sd)
+        model = attrs.evolve(model, spread=self.spread)
         refit = Refit(model.select_uncertainty(self.uncertainty), resample, sample, counts)
         values, errors = [], []
         for label, (measure, count) in self.measures.items():
@@ -107,7 +108,7 @@ def run_shared_refits(
     for learner, by_analysis in plans.items():
         plugin, model = run.final_models[learner]
         measures = {label: (plan.measure, plan.value_count) for label, plan in by_analysis.items()}
-        statistic = _SharedStatistic(measures, run.uncertainty, model.residual_sd)
+        statistic = _SharedStatistic(measures, run.uncertainty, model.spread)
         jobs.append((plugin, statistic))
     all_refits = run_refits(jobs, replicates, run.evaluator.context)
     for (learner, by_analysis), refits in zip(plans.items(), all_refits, strict=True):

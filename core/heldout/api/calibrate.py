@@ -32,6 +32,7 @@ from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.multiple import impute_cohort
 from heldout.labels import Label
+from heldout.outcomes.continuous.conformal import ConformalCalibrator
 from heldout.outcomes.updating import list_update_methods
 from heldout.registry.resolution import Spec
 from heldout.splitting.folds import make_inner_folds
@@ -41,6 +42,10 @@ from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
 _MIN_SITE_LEVELS = 5
 _REUSE_REMEDY = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
+_CONFORMAL_REMEDY = (
+    "The guarantee of method='conformal' needs rows that took no part in fitting or calibrating "
+    "the model. Set some rows aside."
+)
 _UPDATE_REMEDY = "An updated model needs other rows. To use these, fit a new model to them."
 
 
@@ -48,7 +53,9 @@ def calibrate(
     fit: Fit,
     data: Table,
     by: str | None = None,
-    method: Literal["logistic", "intercept", "isotonic", "baseline", "cox"] = "logistic",
+    method: Literal[
+        "logistic", "intercept", "isotonic", "baseline", "cox", "conformal"
+    ] = "logistic",
     *,
     add: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] | None = None,
@@ -73,6 +80,8 @@ def calibrate(
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
             For a time to event, those correct the risks by the horizons. "baseline" instead
             estimates a Cox model's baseline hazard over all follow-up, and "cox" also its slope.
+            For a continuous outcome, "conformal" gives quantiles a finite-sample guarantee of
+            marginal coverage. It needs rows that the fit has not seen, and is the last calibration.
         add: The columns of new predictors. The outcome is regressed on them and on the fit's
             linear predictor, in rows that the fit has not seen.
         categorical: The columns of `add` that are factors although they hold numbers.
@@ -98,6 +107,11 @@ def calibrate(
         raise SettingsError(f"calibrate() takes a heldout.Fit; got {type(fit).__name__}.")
     if imputer is not None and not is_multiple(imputer):
         raise SettingsError(f"In calibrate(), `imputer` can only be 'multiple'; got {imputer!r}.")
+    if method == "conformal" and imputer is not None:
+        raise SettingsError(
+            "method='conformal' must predict the rows as it will predict new ones, so it takes no "
+            "`imputer`. Give the imputer to fit()."
+        )
     table, calibrated = read_table(data, next(iter(fit.fitted))), {}
     frame = fit._read_table(table, next(iter(fit.fitted)))
     code_notes = fit._describe_missing_codes(table)
@@ -121,7 +135,7 @@ def calibrate(
             )
         roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
-        cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort)
+        cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort, method)
         texts = [*code_notes, *(note.text for note in notes), *guard_notes]
         fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
@@ -129,7 +143,7 @@ def calibrate(
             if is_update:
                 calibrated[name] = update_model(original, fitted, cohort, added, method)
                 continue
-            scored = _predict_held_out(fitted, cohort, is_training_table)
+            scored = _predict_held_out(fitted, cohort, is_training_table, method)
             calibration = _fit_calibration(cohort, scored, grouping, known_levels, method)
         calibrated[name] = attrs.evolve(
             fitted,
@@ -164,6 +178,12 @@ def _check_method(
             f"For the {outcome.kind} outcome {outcome.name!r}, `method` must be "
             f"{' or '.join(map(repr, methods))}; got {method!r}."
         )
+    calibrators = (c for step in fitted.calibrations for c in step.calibrators["total"])
+    if any(isinstance(calibrator, ConformalCalibrator) for calibrator in calibrators):
+        raise SettingsError(
+            "The fit has conformal limits, whose guarantee a further calibration would void. "
+            "Calibrate the fit from which it was made, and use method='conformal' last."
+        )
     if categorical and not add:
         raise SettingsError("`categorical` is for the predictors in `add`; got no `add`.")
     if add and method not in ("logistic", "cox"):
@@ -177,8 +197,17 @@ def _check_method(
     return is_update
 
 
-def _guard_rows(fitted: OutcomeModel, cohort: Cohort) -> tuple[Cohort, bool, list[str]]:
+def _guard_rows(
+    fitted: OutcomeModel, cohort: Cohort, method: str
+) -> tuple[Cohort, bool, list[str]]:
     """Return the accepted rows, whether they are the training table, and any exclusion's note."""
+    if method == "conformal":  # even a fixed rule has learned its spread from its training rows
+        notes = []
+        for used in fitted.guards:
+            check = used.check(cohort, "data", _CONFORMAL_REMEDY)
+            notes += [check.note.text] * (len(check.cohort.rows) < len(cohort.rows))
+            cohort = check.cohort
+        return cohort, False, notes
     guard = next((g for g in fitted.select_guards() if g.purpose == "fit"), None)
     if guard is None:
         return cohort, False, []
@@ -220,7 +249,7 @@ def _restore_training_weights(fitted: OutcomeModel, cohort: Cohort) -> Sample:
 
 
 def _predict_held_out(
-    fitted: OutcomeModel, cohort: Cohort, is_training_table: bool
+    fitted: OutcomeModel, cohort: Cohort, is_training_table: bool, method: str
 ) -> dict[Uncertainty, Scored]:
     """Predict the rows under each setting, with models that were not trained on them."""
     sample = cohort.sample
@@ -236,7 +265,9 @@ def _predict_held_out(
         fold = partition.describe_repeat(range(len(partition.folds))).fold
     else:
         fitted.check_levels(sample.x)
-        test = TestFold(sample, np.arange(len(sample)), impute_cohort(cohort, (), fitted.seed))
+        # Multiple imputation uses the outcome, which a new row's limits cannot.
+        imputations = None if method == "conformal" else impute_cohort(cohort, (), fitted.seed)
+        test = TestFold(sample, np.arange(len(sample)), imputations)
         predictions = _predict_settings(fitted, cohort, fitted.model, test)
         fold = None
     return {s: Scored.from_sample(sample, predictions[s], fold) for s in UNCERTAINTY_SETTINGS}
@@ -259,7 +290,7 @@ def _fit_calibration(
     known_levels: Sequence[Label],
     method: str,
 ) -> CalibrationMap:
-    """Those `known_levels` of `by` that have no rows stay uncalibrated."""
+    """Those `known_levels` of `by` that have no rows stay uncalibrated, or get infinite limits."""
     grouping, groups = None, np.zeros(len(cohort.rows))
     if by is not None:
         series = get_column(cohort.frame, by).iloc[cohort.rows]
@@ -273,11 +304,14 @@ def _fit_calibration(
         grouping = Column(by, tuple(dict.fromkeys(labels)))
         groups = grouping.encode(series)
     fit_calibrator = get_outcome_type(cohort.sample.outcome).fit_calibrator
+    absent = (
+        ConformalCalibrator.create_unbounded() if method == "conformal" else IdentityCalibrator()
+    )
     calibrators = {
         setting: tuple(
             fit_calibrator(rows.take(np.flatnonzero(groups == code)), method, description)
             if (groups == code).any()
-            else IdentityCalibrator()
+            else absent
             for code, description in enumerate(describe_groups(grouping))
         )
         for setting, rows in scored.items()

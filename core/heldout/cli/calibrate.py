@@ -31,7 +31,10 @@ def calibrate(
     by: Annotated[str | None, make_option("A column whose groups are calibrated apart.")] = None,
     method: Annotated[
         str,
-        typer.Option(help="logistic, intercept or isotonic; for a time to event, baseline or cox."),
+        typer.Option(
+            help="logistic, intercept or isotonic; for a time to event, baseline or cox; for a "
+            "continuous outcome, conformal."
+        ),
     ] = "logistic",
     add: Annotated[Names, make_option("New predictors, as a,b.")] = None,
     categorical: Annotated[Names, make_option("Those that are factors of numbers.")] = None,

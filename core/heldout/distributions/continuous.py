@@ -64,7 +64,7 @@ class Continuous(Distribution):
         Returns:
             P(Y <= y), shape (rows,).
         """
-        return scipy.special.ndtr(self.z(y))
+        return scipy.special.ndtr(self._compute_upper_z(y))
 
     def quantile(self, q: float | Array) -> Array:
         """Evaluate the quantile function.

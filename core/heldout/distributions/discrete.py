@@ -11,13 +11,15 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array, Index, Mask
+from heldout.distributions.conformal import Conformal
 from heldout.distributions.predictive import (
     Concatenation,
     Distribution,
     Predictive,
     to_float_array,
 )
-from heldout.distributions.shash import Shash
+from heldout.distributions.shash import Shash, ShashTransformed
+from heldout.distributions.spread import NonNegativeSpread
 from heldout.errors import DataError, format_count, format_list
 
 _TAIL_PROBABILITY = 1e-9  # sums over the support omit this much at each end
@@ -71,14 +73,22 @@ class Discrete(Distribution):
         Returns:
             Counts, shape (rows,).
         """
-        low, high = np.full(len(self), -1.0), np.ones(len(self))
-        while (is_below := (self.cdf(high) < q) & (high < _MAX_COUNT)).any():
-            low, high = np.where(is_below, high, low), np.where(is_below, 4 * high, high)
-        while (is_open := high - low > 1).any():
-            middle = np.where(is_open, (low + high) // 2, high)
-            is_below = is_open & (self.cdf(middle) < q)
-            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
-        return np.where(np.isnan(self.cdf(high) + q), np.nan, high)
+        return self._find_least_count(lambda counts: self.cdf(counts) - q)
+
+    def at(self, z: float | Array) -> Array:
+        """Find the quantiles at z-scores, also where their probabilities round to 1.
+
+        Args:
+            z: Standard normal quantiles, scalar or shape (rows,).
+
+        Returns:
+            Counts, shape (rows,). Infinite where the upper tail's probability underflows.
+        """
+        tail, is_upper = scipy.special.ndtr(-np.abs(z)), np.greater(z, 0)
+        counts = self._find_least_count(
+            lambda y: np.where(is_upper, tail - self.survival(y), self.cdf(y) - tail)
+        )
+        return counts + np.where(is_upper & (tail == 0), np.inf, 0)
 
     def z(self, y: float | Array) -> Array:
         """Convert counts to z-scores, which by default are those of the mid-p centiles.
@@ -112,6 +122,21 @@ class Discrete(Distribution):
             cdf, below = self.take(rows).cdf(counts), np.clip(y[rows] - counts, 0, 1)
             total[rows] += below * cdf**2 + (1 - below) * (1 - cdf) ** 2
         return to_float_array(total)
+
+    def _compute_upper_z(self, y: float | Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return _convert_log_tails(np.log(self.cdf(y)), np.log(self.survival(y)))
+
+    def _find_least_count(self, compute_excess: Callable[[Array], Array]) -> Array:
+        """Return the least count at which the increasing `compute_excess` is not negative."""
+        low, high = np.full(len(self), -1.0), np.ones(len(self))
+        while (is_below := (compute_excess(high) < 0) & (high < _MAX_COUNT)).any():
+            low, high = np.where(is_below, high, low), np.where(is_below, 4 * high, high)
+        while (is_open := high - low > 1).any():
+            middle = np.where(is_open, (low + high) // 2, high)
+            is_below = is_open & (compute_excess(middle) < 0)
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        return np.where(np.isnan(compute_excess(high)), np.nan, high)
 
     def _find_support(self) -> tuple[Array, Array]:
         return self.quantile(_TAIL_PROBABILITY), self.quantile(1 - _TAIL_PROBABILITY)
@@ -234,10 +259,7 @@ class DiscreteTransformed(Discrete):
             return to_float_array(np.log(np.abs(tails)))
 
     def _compute_upper_z(self, y: float | Array) -> Array:
-        """Return the normal quantile of `cdf(y)`."""
-        with np.errstate(divide="ignore"):
-            z = _convert_log_tails(np.log(self.base.cdf(y)), np.log(self.base.survival(y)))
-        return self.shape.z(z)
+        return self.shape.z(self.base._compute_upper_z(y))
 
 
 def randomize_jitter[T: Predictive](prediction: T) -> T:
@@ -264,6 +286,8 @@ def check_counts(prediction: Predictive, y: Array, name: str) -> None:
 def _is_discrete(prediction: Predictive) -> bool:
     if isinstance(prediction, Concatenation):
         return all(map(_is_discrete, prediction.parts))
+    if isinstance(prediction, Conformal):
+        return _is_discrete(prediction.base)
     return isinstance(prediction, Discrete)
 
 
@@ -272,18 +296,22 @@ def reset_jitter[T: Predictive](prediction: T) -> T:
     return _replace_jitter(prediction, lambda counts: np.full(len(counts), 0.5))
 
 
-def _replace_jitter[T: Predictive](prediction: T, make_jitter: Callable[[Discrete], Array]) -> T:
-    """Return `prediction` itself if it has no distribution of counts."""
+def _replace_jitter[T: Predictive](prediction: T, make_jitter: Callable[[Predictive], Array]) -> T:
+    """Return `prediction` itself if it has no point masses."""
     if isinstance(prediction, Concatenation):
         parts = tuple(_replace_jitter(part, make_jitter) for part in prediction.parts)
         if parts != prediction.parts:
             return cast(T, attrs.evolve(prediction, parts=parts))
-    if isinstance(prediction, Discrete):
+    if isinstance(prediction, ShashTransformed | Conformal):
+        base = _replace_jitter(prediction.base, make_jitter)
+        if base is not prediction.base:
+            return cast(T, attrs.evolve(prediction, base=base))
+    if isinstance(prediction, Discrete | NonNegativeSpread):
         return cast(T, attrs.evolve(prediction, jitter=make_jitter(prediction)))
     return prediction
 
 
-def _draw_jitter(counts: Discrete) -> Array:
+def _draw_jitter(counts: Predictive) -> Array:
     """The seed is the means, in single precision so that it is insensitive to rounding errors."""
     seed = zlib.crc32(np.asarray(counts.mean, "<f4").tobytes())
     return np.random.default_rng(seed).uniform(1e-12, 1, len(counts))

@@ -39,7 +39,10 @@ class Predictive(abc.ABC):
     @property
     @abc.abstractmethod
     def point(self) -> Array:
-        """The point prediction: the event probability, or else the median. Shape (rows,)."""
+        """The point prediction: the event probability, or else the median. Shape (rows,).
+
+        For a learner that predicts only a point, it is that point.
+        """
 
     def problem(self) -> str | None:
         """Check that all parameters are finite.
@@ -231,6 +234,11 @@ class Distribution(Predictive):
         if method is not None and not hasattr(method, "__wrapped__"):
             cls.quantile = _validate_probabilities(method)  # type: ignore[method-assign]
 
+    @property
+    def median(self) -> Array:
+        """`point`, except that a learner of points keeps its own `point`. Shape (rows,)."""
+        return self.point
+
     @abc.abstractmethod
     def quantile(self, q: float | Array) -> Array:
         """Evaluate the quantile function.
@@ -311,7 +319,9 @@ class Distribution(Predictive):
             Scores in the outcome's units, shape (rows,). Lower is better.
         """
         low, below, above, high = (self.landmarks(z) for z in (-4.5, -0.8, 0.8, 4.5))
-        centre, scale = (above + below) / 2, np.maximum((above - below) / 2, 1e-300)
+        # A point mass may span both of the inner landmarks.
+        scale = np.where(above > below, (above - below) / 2, (high - low) / 10)
+        centre, scale = (above + below) / 2, np.maximum(scale, 1e-300)
         clipped = np.clip(y, low, high)
         start = np.arcsinh((clipped - centre) / scale)
         total = np.abs(y - clipped)
@@ -323,6 +333,10 @@ class Distribution(Predictive):
                 difference = self.cdf(centre + scale * np.sinh(u)) - indicator
                 total += weight * np.abs(half_width) * scale * np.cosh(u) * difference**2
         return to_float_array(total)
+
+    def _compute_upper_z(self, y: float | Array) -> Array:
+        """Return the normal quantile of `cdf(y)`, which exceeds `z(y)` at a point mass."""
+        return self.z(y)
 
 
 @attrs.frozen(eq=False)
@@ -345,6 +359,10 @@ class Concatenation(Distribution):
     @property
     def point(self) -> Array:
         return self._evaluate_parts(lambda part, _: part.point, 0.0)
+
+    @property
+    def median(self) -> Array:
+        return self._evaluate_parts(lambda part, _: part.median, 0.0)
 
     def quantile(self, q: float | Array) -> Array:
         return self._evaluate_parts(lambda part, q: part.quantile(q), q)
@@ -372,6 +390,9 @@ class Concatenation(Distribution):
         if len(selected) > 1:
             raise PluginError("predict() returned different families for copies of one row.")
         return cast(Self, selected[0][1].average_copies(proportions))
+
+    def _compute_upper_z(self, y: float | Array) -> Array:
+        return self._evaluate_parts(lambda part, y: part._compute_upper_z(y), y)
 
     def _select_parts(self) -> list[tuple[Index, Distribution]]:
         masks = ((self.part == index, part) for index, part in enumerate(self.parts))

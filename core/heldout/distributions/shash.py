@@ -123,3 +123,6 @@ class ShashTransformed(Continuous):
 
     def landmarks(self, z: float | Array) -> Array:
         return self.base.landmarks(self.shape.at(z))
+
+    def _compute_upper_z(self, y: float | Array) -> Array:
+        return self.shape.z(self.base._compute_upper_z(y))

@@ -13,6 +13,7 @@ from heldout.distributions.discrete import Discrete
 from heldout.distributions.incidence import Incidence
 from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Distribution
+from heldout.distributions.spread import PointWithSpread
 from heldout.errors import SettingsError
 from heldout.fitted.updated_model import LINEAR_PREDICTOR
 from heldout.outcomes.binary.outcome import BinaryOutcome
@@ -111,7 +112,7 @@ def plan_update(outcome: OutcomeType, prediction: Distribution, method: str) -> 
     if isinstance(outcome, ContinuousOutcome):
         if isinstance(prediction, Discrete):
             return Update(MeanLink(is_log=True), "heldout:poisson", "the intercept and the slope")
-        if isinstance(prediction, Normal):
+        if isinstance(prediction, Normal | PointWithSpread):
             description = "the intercept, the slope and one residual sd"
             return Update(MeanLink(is_log=False), "heldout:linear", description)
         raise SettingsError(

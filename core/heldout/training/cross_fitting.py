@@ -20,6 +20,7 @@ from heldout.imputation.multiple import impute_sample, reduce_imputations
 from heldout.messages import Failure
 from heldout.splitting.folds import ConstantFoldError, make_inner_folds
 from heldout.splitting.partition import Partition
+from heldout.training.spread import Spread
 from heldout.training.trained import Trained, train
 
 # Named predictions or arrays, each with one entry for each test row.
@@ -114,7 +115,7 @@ def out_of_fold(learner: Learner, sample: Sample, seed: int, folds: int = 5) -> 
 
 
 def train_distribution(learner: Learner, sample: Sample, seed: int) -> Trained:
-    """As `train`, but a model of points gets a normal spread from its out-of-fold residuals."""
+    """As `train`, but a model of points gets a `Spread` from its out-of-fold predictions."""
     trained = train(learner, sample, seed)
     if not sample.outcome.allows_points or not isinstance(
         trained.predict(sample.x.take(slice(1))), Point
@@ -124,11 +125,12 @@ def train_distribution(learner: Learner, sample: Sample, seed: int) -> Trained:
     if (imputations := impute_sample(reduce_imputations(sample), seed)) is not None:
         sample = attrs.evolve(sample, x=imputations.complete(0), imputer=None)
     try:
-        residuals = out_of_fold(learner, sample, seed).error
+        predicted = out_of_fold(learner, sample, seed).prediction.mean
     except ConstantFoldError:  # the one fold that varies could only be predicted by a constant
-        residuals = sample.y - np.average(sample.y, weights=sample.case_weights)
-    residual_sd = float(np.sqrt(np.average(residuals**2, weights=sample.case_weights)))
-    return attrs.evolve(trained, residual_sd=max(residual_sd, 1e-12 * float(sample.y.std())))
+        variance = np.cov(sample.y, aweights=sample.case_weights, ddof=0)
+        return attrs.evolve(trained, spread=Spread(float(variance**0.5)))
+    spread = Spread.fit(sample, predicted, seed, may_shift=not learner.is_fixed)
+    return attrs.evolve(trained, spread=spread)
 
 
 def _predict_rows(model: Trained, test: TestFold) -> Outputs:

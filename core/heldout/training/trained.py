@@ -18,7 +18,6 @@ from heldout.data.features import Features
 from heldout.data.imputer_spec import SINGLE_IMPUTERS, MultipleImputer
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.sample import Sample
-from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Point, Predictive
 from heldout.errors import PluginError, SettingsError, describe_error, format_list
 from heldout.imputation.gap_filler import GapFiller
@@ -28,6 +27,7 @@ from heldout.messages import Note
 from heldout.state import savable
 from heldout.training.averaged import AveragedModel
 from heldout.training.levels import TrainingLevels
+from heldout.training.spread import Spread
 
 type Uncertainty = Literal["total", "conditional"]
 
@@ -47,10 +47,11 @@ class Trained(Model):
         levels: The factor levels of its training rows.
         fit_notes: The model's notes, and the warnings that fitting raised.
         imputer: What it applies to the predictors first, if anything.
-        residual_sd: The sd that turns its point predictions into normal distributions, if any.
+        residual_sd: In fits that earlier releases saved, the constant sd in the place of `spread`.
         imputed_columns: The predictors in which a single imputer filled a training value. None if
             that was not recorded.
         imputation_count: The number of multiple imputations of the training rows, or 0.
+        spread: What turns its point predictions into distributions, if anything.
     """
 
     model: Model
@@ -61,6 +62,7 @@ class Trained(Model):
     residual_sd: float | None = None
     imputed_columns: tuple[str, ...] | None = None
     imputation_count: int = 0
+    spread: Spread | None = None
 
     def predict(self, x: Features) -> Predictive:
         predict = partial(self.levels.predict, self._predict_validated)
@@ -116,8 +118,9 @@ class Trained(Model):
             )
         if problem := prediction.problem():
             raise PluginError(f"predict() returned invalid predictions: {problem}.")
-        if isinstance(prediction, Point) and self.residual_sd is not None:
-            return Normal(prediction.value, np.full(len(x), self.residual_sd))
+        spread = self.spread if self.residual_sd is None else Spread(self.residual_sd)
+        if isinstance(prediction, Point) and spread is not None:
+            return spread.apply(prediction.value)
         return prediction
 
 

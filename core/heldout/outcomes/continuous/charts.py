@@ -1,5 +1,6 @@
 """The coordinates of the worm plot, the coverage plot and the centile chart."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from heldout.stats.splines import build_natural_spline
 
 # The chart interpolates any other centile between these.
 STORED_CENTILES = (0.1, 1, 3, 10, 25, 50, 75, 90, 97, 99, 99.9)
+_REQUIRED_CENTILES = {3, 97}  # the chart's default range
 _MAX_POINTS, _MAX_TOTAL_POINTS = 900, 1800
 _MAX_BY_PANELS, _MAX_FACTOR_PANELS = 6, 4
 _MIN_VALUES = 5  # a number with fewer distinct values is a factor
@@ -68,7 +70,7 @@ def build_centile_table(
         for members in (np.flatnonzero(m & ~np.isnan(covariates[name])) for m in panels.values())
     ]
     labelled = [t.assign(group=label) for label, t in zip(panels, tables, strict=True) if len(t)]
-    return {"centiles": pd.concat(labelled, ignore_index=True)}
+    return {"centiles": pd.concat(labelled, ignore_index=True)} if labelled else {}
 
 
 def _list_panels(
@@ -106,6 +108,10 @@ def _build_panel(
     assert rows.distribution is not None
     prediction, observed = rows.distribution.take(indices), rows.y[indices]
     curves = np.column_stack([prediction.quantile(centile / 100) for centile in STORED_CENTILES])
+    is_finite = np.isfinite(curves).all(axis=0)  # the outermost conformal limits are infinite
+    centiles, curves = list(itertools.compress(STORED_CENTILES, is_finite)), curves[:, is_finite]
+    if not {*centiles} >= _REQUIRED_CENTILES:
+        return pd.DataFrame()
     others = [
         other
         for other, column in zip(x.names, x.values[indices].T, strict=True)
@@ -116,8 +122,8 @@ def _build_panel(
         design = _encode_all_levels(x.take(indices).select(others))
         curves = np.sort(_fit_spline(values[indices], curves, design), axis=1)
     if others:
-        observed = _interpolate_outcomes(curves, rows.z[indices])
-    columns = {f"centile_{c:g}": curve for c, curve in zip(STORED_CENTILES, curves.T, strict=True)}
+        observed = _interpolate_outcomes(centiles, curves, rows.z[indices])
+    columns = {f"centile_{c:g}": curve for c, curve in zip(centiles, curves.T, strict=True)}
     return pd.DataFrame(
         {"covariate": name, "value": values[indices], "observed": observed}
         | {"group": "", "adjusted_for": format_list(others, max_count=4), "n": len(members)}
@@ -135,9 +141,9 @@ def _encode_all_levels(x: Features) -> Array:
     return np.column_stack([x.design(), *references])
 
 
-def _interpolate_outcomes(curves: Array, z: Array) -> Array:
+def _interpolate_outcomes(centiles: Sequence[float], curves: Array, z: Array) -> Array:
     """Return each row's value at its z-score, linearly between and beyond its centiles."""
-    knots, z = scipy.special.ndtri(np.divide(STORED_CENTILES, 100)), z.clip(-8, 8)
+    knots, z = scipy.special.ndtri(np.divide(centiles, 100)), z.clip(-8, 8)
     upper = np.searchsorted(knots, z).clip(1, len(knots) - 1)
     low, high = (curves[np.arange(len(z)), index] for index in (upper - 1, upper))
     return np.asarray(low + (high - low) * (z - knots[upper - 1]) / np.diff(knots)[upper - 1])

@@ -24,6 +24,7 @@ from heldout.distributions.normal import Normal
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
 from heldout.outcomes.continuous.calibrators import ShashCalibrator
+from heldout.outcomes.continuous.conformal import ConformalCalibrator
 from heldout.outcomes.continuous.diagnostics import ZScoreTests
 from heldout.state import savable
 
@@ -44,13 +45,13 @@ class _RandomizedView(View):
 @savable("continuous_outcome")
 @attrs.frozen
 class ContinuousOutcome(OutcomeType):
-    """Its point prediction is the predictive median. Squared errors are those of the mean."""
+    """Its point prediction is the median, or a learner's own point. Squared errors use the mean."""
 
     kind = "continuous"
     calibration_tests = ZScoreTests()
     allows_points = has_centiles = True
     has_classes = False
-    calibration_methods = ("logistic",)  # `calibrate`'s default, which selects nothing here
+    calibration_methods = ("logistic", "conformal")  # the first is `calibrate`'s default
     report_sections: ClassVar = {
         "Calibration": ("centiles", "worm", "coverage"),
         "Outcomes against predictions": ("predictions",),
@@ -116,7 +117,9 @@ class ContinuousOutcome(OutcomeType):
     def score_rows(self, rows: Scored) -> dict[str, Array]:
         columns = {
             "observed": rows.y,
-            "median": rows.prediction.point,
+            "median": rows.prediction.point
+            if rows.distribution is None
+            else rows.distribution.median,
             "mean": rows.prediction.mean,
             "residual": rows.error,
         }
@@ -135,6 +138,8 @@ class ContinuousOutcome(OutcomeType):
     def fit_calibrator(self, rows: Scored, method: str, group: str) -> Calibrator:
         assert rows.distribution is not None
         check_counts(rows.distribution, rows.y, self.name)
+        if method == "conformal":
+            return ConformalCalibrator.fit(rows, group)
         z = randomize_jitter(rows.distribution).z(rows.y)
         return ShashCalibrator.fit(z, rows.weights.matrix[0])
 
