@@ -33,6 +33,7 @@ _BOUNDS = np.array([(-20, 20), (-7, 4), (-1.5, 1.5), (-1, 0)])
 _PRIOR_SDS = np.array([[5], [5], [0.5], [0.3]])
 _INCREMENT_PRIOR_SDS = np.array([[2], [2], [0.3], [0.2]])
 _INTERVAL_Z = 1.645
+_FINE_POSITIONS = np.linspace(0, 1, 257)  # they include every knot
 
 
 @savable("spread")
@@ -60,7 +61,7 @@ class Spread:
 
     @classmethod
     def fit(cls, sample: Sample, predicted: Array, seed: int, *, may_shift: bool) -> Spread:
-        """Fit to the out-of-fold predictions `predicted`. See `_centre_on` for `may_shift`."""
+        """Fit to the out-of-fold predictions `predicted`. See `_centre_curves` for `may_shift`."""
         y, weights = sample.y, sample.case_weights
         mean = np.average(y, weights=weights)
         outcome_sd = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
@@ -83,11 +84,11 @@ class Spread:
         """Return the distributions for the point predictions `value`."""
         ones = np.ones(len(value))
         if self.curves is not None:
-            parameters = _interpolate_curves(self.curves, self._compute_positions(value))
+            curves = self.curves if self.is_shifted else _centre_curves(self.curves)
+            parameters = _interpolate_curves(curves, self._compute_positions(value))
             shift, log_scale, epsilon, log_delta = parameters
             scale = self.sd * np.exp(log_scale)
             latent = Shash(value + scale * shift, scale, epsilon, np.exp(log_delta))
-            latent = latent if self.is_shifted else _centre_on(latent, value)
         elif self.zero_width is None:
             return Normal(value, self.sd * ones)
         else:
@@ -232,14 +233,14 @@ def _interpolate_curves(curves: Array, positions: Array) -> Array:
     return np.array([np.interp(positions, knots, curve) for curve in curves])
 
 
-def _centre_on(fitted: Shash, value: Array) -> Shash:
-    """Move the mean to `value`, and add the squared bias to the variance.
+def _centre_curves(curves: Array) -> Array:
+    """Move the mean to the prediction, and add the squared bias to the variance.
 
     A learner's bias then still shows in the z-scores. Only a bound at 0 overrides this, since a
     prediction at or below the bound cannot be the mean.
     """
-    bias = fitted.mean - value
-    sd = (fitted.at(_INTERVAL_Z) - fitted.at(-_INTERVAL_Z)) / (2 * _INTERVAL_Z)
-    inflation = np.hypot(1, bias / sd)
-    mu = value - inflation * (fitted.mean - fitted.mu)
-    return attrs.evolve(fitted, mu=mu, sigma=inflation * fitted.sigma)
+    shift, log_scale, epsilon, log_delta = _interpolate_curves(curves, _FINE_POSITIONS)
+    errors = Shash(shift, np.ones(len(shift)), epsilon, np.exp(log_delta))
+    sd = (errors.at(_INTERVAL_Z) - errors.at(-_INTERVAL_Z)) / (2 * _INTERVAL_Z)
+    log_inflation = np.log(np.hypot(1, errors.mean / sd))
+    return np.array([shift - errors.mean, log_scale + log_inflation, epsilon, log_delta])

@@ -89,7 +89,7 @@ def test_bias_still_shows_in_z_scores():
     rows["y"] *= 1.5
     prediction = fit_spread(rows).apply(rows.x.to_numpy())
     assert prediction.z(rows.y.to_numpy()).mean() > 0.4
-    np.testing.assert_allclose(prediction.latent.mean, rows.x)
+    np.testing.assert_allclose(prediction.latent.mean, rows.x, rtol=1e-4)
 
 
 def test_weights_select_the_population():
