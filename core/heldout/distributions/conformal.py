@@ -33,7 +33,8 @@ class ConformalTail:
     def compute_z(self, scores: Array) -> Array:
         """Return the normal quantile of the least level whose limit covers each score, or 0."""
         exceeded = np.append(0, self.levels)[self.limits.searchsorted(scores)]
-        return scipy.special.ndtri(np.maximum(exceeded + 100 * _LEVEL_TOLERANCE, 0.5))
+        levels: Array = np.maximum(exceeded + 100 * _LEVEL_TOLERANCE, 0.5)
+        return scipy.special.ndtri(levels)
 
 
 @attrs.frozen(eq=False)

@@ -54,7 +54,7 @@ def plot_centiles(
 
 def _interpolate_centiles(table: pd.DataFrame, centiles: Sequence[float]) -> dict[float, Array]:
     """Interpolate in z, on which scale a distribution's quantiles are nearly linear."""
-    columns = [name for name in table.dropna(axis="columns") if name.startswith("centile_")]
+    columns = [name for name in table.dropna(axis=1).columns if name.startswith("centile_")]
     columns.sort(key=lambda name: float(name.removeprefix("centile_")))
     stored = np.array([float(name.removeprefix("centile_")) for name in columns])
     values = list(np.atleast_1d(np.array(centiles, dtype=object)))
