@@ -26,6 +26,7 @@ ROLES: dict[str, dict[str, Any]] = {
     "ordinal": {"outcome": "stage", "outcome_kind": "ordinal", "classes": ["I", "II", "III"]},
 }
 _FORMULA = "rcs(age, 3) + site * np.log(bmi)"
+_STRATIFIED_FORMULA = "age + offset(log(bmi)) + strata(site)"
 ROW_HOLDERS = "forest-continuous", "forest-survival", "tree-survival", "stack-survival"
 _ALL_KINDS = "binary continuous survival multiclass"
 _SMALL_TREE = {"name": "tree", "depth": 2, "prune": False}
@@ -37,6 +38,8 @@ _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     "cox": ("survival", {"formula": _FORMULA}),
     "elastic_net": (_ALL_KINDS, {"folds": 2}),
     "poisson": ("count", {}),
+    "glm": ("continuous", {"family": "tweedie"}),
+    "mixed": ("binary continuous", {"group": "site"}),
     "rff": ("binary continuous multiclass", {"features": 8}),
     "tree": (_ALL_KINDS, {"depth": 3, "prune": False}),
     "forest": (_ALL_KINDS, {"trees": 3, "node_size": 60}),
@@ -61,6 +64,7 @@ CASES: dict[str, tuple[str, Any, Any, str | None]] = {
         for name, (kinds, options) in _LEARNERS.items()
         for kind in kinds.split()
     },
+    "cox-stratified": ("survival", {"name": "cox", "formula": _STRATIFIED_FORMULA}, None, None),
     "imputer-median": ("binary", "logistic", "median", "logistic"),
     "imputer-iterative": ("binary", "logistic", "iterative", "isotonic"),
     "imputer-native": ("binary", {"name": "boosting", "rounds": 3}, "native", "intercept"),

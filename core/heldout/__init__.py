@@ -34,11 +34,13 @@ from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.categorical import Categorical
 from heldout.distributions.continuous import Continuous
 from heldout.distributions.discrete import Discrete, NegativeBinomial, Poisson
+from heldout.distributions.gamma import Gamma
 from heldout.distributions.incidence import Incidence, IncidenceFunction
 from heldout.distributions.mixture import Mixture
 from heldout.distributions.normal import Normal, StudentT
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.distributions.shash import Shash
+from heldout.distributions.tweedie import Tweedie
 from heldout.errors import (
     DataError,
     DataWarning,
@@ -89,6 +91,7 @@ __all__ = [
     "File",
     "Fit",
     "Fold",
+    "Gamma",
     "HeldoutClassifier",
     "HeldoutError",
     "HeldoutRegressor",
@@ -129,6 +132,7 @@ __all__ = [
     "Splitter",
     "StudentT",
     "Trained",
+    "Tweedie",
     "Weights",
     "assess",
     "calibrate",

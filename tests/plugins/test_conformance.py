@@ -13,6 +13,7 @@ OPTIONS = {
         "coefficients": {"Intercept": -4, "log(age)": 1, "site[b]": 0.5},
         "levels": {"site": ["a", "b", "c"]},
     },
+    "mixed": {"group": "site"},
     "leave_group_out": {"column": "hospital"},
     "temporal": {"column": "year"},
     "rolling_origin": {"column": "year", "windows": 2},

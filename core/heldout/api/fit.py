@@ -93,6 +93,7 @@ def prepare_jobs(
             if roles.categorical not in features:
                 features[roles.categorical] = read_features(frame, roles)
             cohort = read_cohort(frame, roles, outcome_type, features[roles.categorical])
+            cohort = cohort.reserve(resolved.plugin.list_groups())
             with explain_lost_rows(cohort):
                 check_training_sample(cohort.sample)
             check_learner(resolved, cohort.sample)
@@ -105,10 +106,17 @@ def prepare_jobs(
 
 
 def add_declared_factors[R: Roles](roles: R, learners: Sequence[LabelledPlugin[Learner]]) -> R:
-    """Return `roles` with the predictors that a learner declares as factors in `categorical`."""
-    declared = {name for learner in learners for name in learner.plugin.list_factors()}
-    factors = [name for name in roles.predictors if name in declared]
-    return attrs.evolve(roles, categorical=dict.fromkeys([*roles.categorical, *factors]))
+    """Return `roles` with the learners' groups as predictors, and their factors as such."""
+    groups = [name for learner in learners for name in learner.plugin.list_groups()]
+    if roles.id in groups:
+        raise SettingsError(
+            f"The column {roles.id!r} is a learner's group, so it cannot be `id`. Name it as "
+            "`cluster`, which also keeps its rows together."
+        )
+    predictors = dict.fromkeys([*roles.predictors, *groups])
+    declared = {*groups, *(name for learner in learners for name in learner.plugin.list_factors())}
+    factors = dict.fromkeys([*roles.categorical, *(n for n in predictors if n in declared)])
+    return attrs.evolve(roles, predictors=predictors, categorical=factors)
 
 
 def _warn_of_exclusions(models: Mapping[str, OutcomeModel]) -> None:

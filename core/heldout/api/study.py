@@ -47,7 +47,7 @@ def run_study(
 ) -> Result:
     """Run a study whose column names are resolved."""
     learners = resolve_all("learner", study.learners, detect_outcome(frame, study))
-    study = add_declared_factors(study, learners)
+    named, study = study.predictors, add_declared_factors(study, learners)
     codes = [m.missing_codes for learner in learners for m in find_fitted_models(learner.plugin)]
     frame = apply_missing_codes(frame, codes)
     test = (
@@ -57,6 +57,7 @@ def run_study(
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
     cohort = read_cohort(frame, roles, detect_outcome(frame, roles))
+    cohort = cohort.reserve([name for name in study.predictors if name not in named])
     with explain_lost_rows(cohort):
         check_training_sample(cohort.sample)
         plan = _plan_validation(study, cohort.select(study.predictors), test, learners)
@@ -184,8 +185,7 @@ def _plan_validation(
     learners: Sequence[LabelledPlugin[Learner]],
 ) -> ValidationPlan:
     if test is not None:
-        takes_new_levels = all(learner.plugin.takes_new_levels for learner in learners)
-        return ValidationPlan.from_test_table(cohort, test, takes_new_levels)
+        return ValidationPlan.from_test_table(cohort, test, [each.plugin for each in learners])
     outcome, plugins = cohort.sample.outcome, [learner.plugin for learner in learners]
     if study.splitter is None and all(plugin.is_fixed for plugin in plugins):
         models = [m for m in find_fitted_models(plugins) if m.schema.outcome.name == outcome.name]
@@ -221,7 +221,9 @@ def _plan_outcome_regression(
         roles = _build_roles(study, [*regressors, *study.predictors])
         if not is_multiple(study.imputer):
             roles = attrs.evolve(roles, predictors=regressors, imputer=None)
-        cohort = read_cohort(cohort.frame, roles, cohort.sample.outcome)
+        cohort = read_cohort(cohort.frame, roles, cohort.sample.outcome).reserve(
+            cohort.sample.reserved
+        )
         with explain_lost_rows(cohort):
             check_training_sample(cohort.sample)
     return OutcomeRegression.create(

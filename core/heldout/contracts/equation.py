@@ -1,13 +1,13 @@
 """The coefficients of a regression model, and the text that turns them into a prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index, Mask
 from heldout.contracts.linearization import Linearization, Link
 from heldout.data.features import Features
 from heldout.errors import PluginError
@@ -64,6 +64,13 @@ class Equation:
         dropped: The terms that selection dropped from each linear predictor, whose estimates are
             0. None if there was no selection.
         full: The equation before selection and shrinkage, if there was any and it is known.
+        offsets: The terms whose coefficient is fixed at 1, with a variance of 0. They come last.
+        groups: The predictors that select a baseline hazard or a random intercept in `steps`. If
+            there are any, the linear predictors do not determine a prediction.
+        assign_strata: For a stratified model, a function from predictors, as in `build_design`, to
+            each row's stratum. One that had no training rows is -1.
+        parameters: Estimates other than coefficients, such as a dispersion, by name.
+        term_df: The terms whose degrees of freedom are fewer than `df`, with theirs.
     """
 
     terms: Sequence[str]
@@ -72,7 +79,7 @@ class Equation:
     se: Array | None = attrs.field(default=None, converter=attrs.converters.optional(_to_matrix))
     df: float | None = None
     reason: str = "the model gives no standard errors"
-    ratio: Literal["odds_ratio", "hazard_ratio"] | None = None
+    ratio: Literal["odds_ratio", "hazard_ratio", "risk_ratio", "mean_ratio"] | None = None
     labels: Sequence[str] = ()
     definitions: Sequence[str] = ()
     aliased: Sequence[str] = ()
@@ -98,6 +105,28 @@ class Equation:
     shrinkage: Sequence[float] = attrs.field(default=(), kw_only=True)
     dropped: Sequence[Sequence[str]] | None = attrs.field(default=None, kw_only=True)
     full: Equation | None = attrs.field(default=None, kw_only=True)
+    offsets: Sequence[str] = attrs.field(default=(), kw_only=True)
+    groups: Sequence[str] = attrs.field(default=(), kw_only=True)
+    assign_strata: Callable[[Features], Index] | None = attrs.field(default=None, kw_only=True)
+    parameters: Mapping[str, float] = attrs.field(factory=dict, kw_only=True)
+    term_df: Mapping[str, float] = attrs.field(factory=dict, kw_only=True)
+
+    def get_df(self, is_involved: Mask) -> float | None:
+        """Look up the degrees of freedom of a test or limits.
+
+        Args:
+            is_involved: Whether each term enters them, shape (terms,).
+
+        Returns:
+            The fewest of those terms' degrees of freedom. None for normal limits.
+        """
+        terms = (self.terms[index] for index in np.flatnonzero(is_involved))
+        return min((self.term_df[term] for term in terms if term in self.term_df), default=self.df)
+
+    @property
+    def is_offset(self) -> Mask:
+        """Whether each term is among `offsets`, shape (terms,)."""
+        return np.array([term in self.offsets for term in self.terms], dtype=bool)
 
     def __attrs_post_init__(self) -> None:
         expected = (max(len(self.labels), 1), len(self.terms))

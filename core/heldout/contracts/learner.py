@@ -134,7 +134,7 @@ class Learner(Plugin):
 
         Args:
             sample: The training rows, in which every factor level occurs, unless
-                `takes_new_levels`. Must not be mutated.
+                `takes_new_levels` or the factor is in `list_groups`. Must not be mutated.
             seed: The seed for all random numbers, below 2**31.
 
         Returns:
@@ -159,6 +159,17 @@ class Learner(Plugin):
 
         Returns:
             Column names, which are then read as those in `categorical` are. By default, none.
+        """
+        return ()
+
+    def list_groups(self) -> Sequence[str]:
+        """List the columns of groups, such as sites, in which its models predict any new level.
+
+        Such a column is a factor. If it is not among a study's `predictors`, it is added to them
+        for this learner alone.
+
+        Returns:
+            Column names. By default, none.
         """
         return ()
 

@@ -11,7 +11,7 @@ from heldout.arrays import Array
 from heldout.data.features import Features
 from heldout.stats.delta_method import compute_margins
 
-type Link = Literal["identity", "log", "logit", "cloglog"]
+type Link = Literal["identity", "log", "logit", "probit", "cloglog"]
 
 _TINY, _MAX_RISK = 1e-300, 1 - 2**-53
 
@@ -76,6 +76,8 @@ def _differentiate_link(link: Link, means: Array) -> Array:
     if link == "log":
         return np.asarray(1 / means.clip(_TINY))
     risks = means.clip(_TINY, _MAX_RISK)
+    if link == "probit":
+        return np.asarray(np.sqrt(2 * np.pi) * np.exp(scipy.special.ndtri(risks) ** 2 / 2))
     return np.asarray(1 / ((1 - risks) * (risks if link == "logit" else -np.log1p(-risks))))
 
 
@@ -87,5 +89,7 @@ def _shift_on_link(link: Link, means: Array, shifts: Array) -> Array:
             return means * np.exp(shifts)
         case "logit":
             return np.asarray(scipy.special.expit(scipy.special.logit(means) + shifts))
+        case "probit":
+            return np.asarray(scipy.special.ndtr(scipy.special.ndtri(means) + shifts))
         case "cloglog":
             return -np.expm1(np.log1p(-means) * np.exp(shifts))

@@ -106,6 +106,10 @@ class Cohort(Memoized):
         roles = attrs.evolve(self.roles, predictors=predictors)
         return attrs.evolve(self, roles=roles, sample=sample)
 
+    def reserve(self, names: Sequence[str]) -> Self:
+        """Return the same rows, with these predictors as `Sample.reserved`."""
+        return attrs.evolve(self, sample=attrs.evolve(self.sample, reserved=tuple(names)))
+
     def read_series(self, name: str, rows: Index) -> pd.Series[Any]:
         """Return any column in these rows of `frame`: numbers, dates or a pandas categorical."""
         if (series := get_column(self.frame, name)).dtype.kind in "mM":

@@ -39,6 +39,8 @@ class Sample:
         censoring_table: For a time to event, what the censoring weights are modelled from.
         censoring_indices: Each row's index in `censoring_table`.
         columns: The further columns that the metrics have asked for, by name.
+        reserved: The columns of `x` that `heldout.train` gives only to a learner that has them in
+            `list_groups`.
     """
 
     x: Features
@@ -54,6 +56,7 @@ class Sample:
     censoring_table: _OptionalTable = None
     censoring_indices: Index | None = None
     columns: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
+    reserved: tuple[str, ...] = ()
 
     @counts.default
     def _make_unit_counts(self) -> Index:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import attrs
 import numpy as np
 
 from heldout.arrays import Array
@@ -31,6 +32,9 @@ def check_training_sample(sample: Sample) -> None:
         )
     if isinstance(sample.imputer, MultipleImputer):
         check_observed(sample.x, "the analysed rows")
+    elif sample.reserved:  # such a factor gets no indicator columns, so it may have many levels
+        names = [name for name in sample.x.names if name not in sample.reserved]
+        sample = attrs.evolve(sample, x=sample.x.select(names))
     for column, values in zip(sample.x.columns, sample.x.values.T, strict=True):
         y = sample.y
         if (is_missing := np.isnan(values)).any():  # possible with an imputer

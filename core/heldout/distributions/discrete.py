@@ -29,15 +29,8 @@ _BLOCK_GROWTH_DIVISOR = 128  # a mean's relative error is about 1e-5
 
 
 @attrs.frozen(eq=False)
-class Discrete(Distribution):
-    """The base class of distributions on 0, 1, 2, ...
-
-    A subclass implements `mean`, `cdf` and `log_density`, and may override `survival`.
-
-    Attributes:
-        jitter: Each row's position, from 0 to 1, in the step of the cdf at its count. It is 0.5 by
-            default, and a uniform draw in the rows that metrics and calibration tests receive.
-    """
+class Jittered(Distribution):
+    """A distribution whose cdf has steps, within which `jitter` positions a z-score."""
 
     jitter: Array = attrs.field(default=None, kw_only=True)
 
@@ -47,6 +40,18 @@ class Discrete(Distribution):
                 field for field in self._get_row_fields().values() if field is not None
             )
             object.__setattr__(self, "jitter", np.full(len(parameter), 0.5))
+
+
+@attrs.frozen(eq=False)
+class Discrete(Jittered):
+    """The base class of distributions on 0, 1, 2, ...
+
+    A subclass implements `mean`, `cdf` and `log_density`, and may override `survival`.
+
+    Attributes:
+        jitter: Each row's position, from 0 to 1, in the step of the cdf at its count. It is 0.5 by
+            default, and a uniform draw in the rows that metrics and calibration tests receive.
+    """
 
     @cached_property
     def point(self) -> Array:
@@ -306,7 +311,7 @@ def _replace_jitter[T: Predictive](prediction: T, make_jitter: Callable[[Predict
         base = _replace_jitter(prediction.base, make_jitter)
         if base is not prediction.base:
             return cast(T, attrs.evolve(prediction, base=base))
-    if isinstance(prediction, Discrete | NonNegativeSpread):
+    if isinstance(prediction, Jittered | NonNegativeSpread):
         return cast(T, attrs.evolve(prediction, jitter=make_jitter(prediction)))
     return prediction
 

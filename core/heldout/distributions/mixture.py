@@ -9,7 +9,7 @@ import scipy
 
 from heldout.arrays import Array
 from heldout.distributions.continuous import Continuous, compute_normal_log_density
-from heldout.distributions.discrete import Discrete
+from heldout.distributions.discrete import Jittered
 from heldout.distributions.predictive import Distribution, to_float_array
 from heldout.errors import PluginError
 
@@ -30,7 +30,7 @@ class Mixture(Continuous):
     shares: Array
 
     def __attrs_post_init__(self) -> None:
-        if isinstance(self.components, Discrete):
+        if isinstance(self.components, Jittered):
             raise PluginError(
                 "The `components` of a Mixture must be continuous. Derive a mixture of counts from "
                 "heldout.Discrete."

@@ -20,6 +20,8 @@ from heldout.stats.rubin import MissingInformation
 _COLUMNS = ["outcome", "term", "estimate", "se", "lower", "upper", "p_value"]
 _ALIASED_NOTE = "not identifiable: the term is constant, or collinear with others"
 _SPLINE_NOTE = "one term of a spline or polynomial has no ratio of its own"
+_OFFSET_NOTE = "an offset, whose coefficient is fixed"
+_PARAMETER_NOTE = "a parameter of the distribution, and not a coefficient"
 _MAX_LINE_LENGTH = 400
 
 
@@ -70,6 +72,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     dropped = equation.dropped or [()] * len(equation.estimates)
     is_dropped = np.array([term in names for names in dropped for term in equation.terms], bool)
     is_aliased = np.isin(terms, list(equation.aliased)) & ~is_dropped
+    is_offset = np.tile(equation.is_offset, len(equation.estimates))
     lacks_ratio = np.isin(terms, list(equation.spline_terms)) & (equation.ratio is not None)
     is_threshold = np.isin(terms, list(equation.thresholds))
     estimate = np.where(is_aliased, np.nan, equation.estimates.ravel())
@@ -77,16 +80,19 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     if equation.df is not None and equation.df <= 0:
         reason = "the sampling design has no degrees of freedom"
     elif equation.se is not None:
-        se = np.where(is_aliased, np.nan, equation.se.ravel())
-    distribution: Any = scipy.stats.t(equation.df) if equation.df else scipy.stats.norm()
+        se = np.where(is_aliased | is_offset, np.nan, equation.se.ravel())
+    df = np.array([equation.term_df.get(term, equation.df) or np.inf for term in terms], np.float64)
     pooling = {}
     if fitted.model.imputation_count:
         pooling["fmi"] = np.full(len(se), np.nan)
     if equation.imputation_se is not None and not np.isnan(se).all():
         added, count = equation.imputation_se.ravel() ** 2, equation.imputation_count
-        information = MissingInformation.from_variances(added, se**2, count)
-        distribution = scipy.stats.t(information.compute_df(equation.df))
-        pooling["fmi"] = np.where(np.isnan(se), np.nan, information.compute_fraction(equation.df))
+        for complete_df, rows in [(value, df == value) for value in np.unique(df)]:
+            information = MissingInformation.from_variances(added[rows], se[rows] ** 2, count)
+            df[rows] = information.compute_df(complete_df)
+            fractions = information.compute_fraction(complete_df)
+            pooling["fmi"][rows] = np.where(np.isnan(se[rows]), np.nan, fractions)
+    distribution: Any = scipy.stats.t(df)
     margin = distribution.ppf(0.975) * se
     table = pd.DataFrame({"term": terms, "estimate": estimate, "se": se})
     table["lower"], table["upper"] = estimate - margin, estimate + margin
@@ -95,20 +101,28 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         if equation.ratio is not None:
             for suffix, name in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
                 table[equation.ratio + suffix] = np.exp(
-                    table[name].mask(lacks_ratio | is_threshold)
+                    table[name].mask(lacks_ratio | is_threshold | is_offset)
                 )
     if equation.labels:
         name = "cause" if equation.ratio == "hazard_ratio" else "class"
         table[name] = np.repeat(equation.labels, len(equation.terms))
     if equation.shrinkage:
         factors = np.repeat(equation.shrinkage, len(equation.terms))
-        table["shrinkage"] = np.where(is_dropped | (table["term"] == "Intercept"), np.nan, factors)
+        table["shrinkage"] = np.where(
+            is_dropped | is_offset | (table["term"] == "Intercept"), np.nan, factors
+        )
     causes = np.select(
-        [is_dropped, is_aliased, np.isnan(se)], ["dropped by selection", _ALIASED_NOTE, reason], ""
+        [is_offset, is_dropped, is_aliased, np.isnan(se)],
+        [_OFFSET_NOTE, "dropped by selection", _ALIASED_NOTE, reason],
+        "",
     )
     notes = zip(causes, np.where(lacks_ratio & ~is_dropped, _SPLINE_NOTE, ""), strict=True)
     stage = "before calibration" if fitted.calibrations else ""
-    return table.assign(**pooling, note=[join_notes(*map(str, parts), stage) for parts in notes])
+    table = table.assign(**pooling, note=[join_notes(*map(str, parts), stage) for parts in notes])
+    if not (parameters := equation.parameters):
+        return table
+    columns = {"term": list(parameters), "estimate": list(parameters.values())}
+    return pd.concat([table, pd.DataFrame(columns).assign(note=join_notes(_PARAMETER_NOTE, stage))])
 
 
 def _list_lines(outcome: str, fitted: OutcomeModel, equation: Equation) -> list[str]:

@@ -14,7 +14,6 @@ from heldout.distributions.predictive import Point, Predictive
 from heldout.errors import SettingsError
 from heldout.execution.tasks import limit_threads
 from heldout.fitted.outcome_model import OutcomeModel
-from heldout.training.levels import TrainingLevels
 from heldout.training.trained import Trained
 
 _MAX_CELLS_PER_BATCH = 2**19
@@ -28,7 +27,7 @@ def linearize_model(model: Trained) -> Linearization | None:
     predict = partial(model.levels.predict, partial(_wrap_values, linearization.differentiate))
     if model.imputer is not None:
         predict = partial(model.imputer.predict, predict)
-    return attrs.evolve(linearization, differentiate=lambda x: predict(x).mean)
+    return attrs.evolve(linearization, differentiate=lambda x: predict(model.select_inputs(x)).mean)
 
 
 def _wrap_values(differentiate: Callable[[Features], Array], x: Features) -> Predictive:
@@ -42,7 +41,7 @@ def compute_row_limits(fitted: OutcomeModel, x: Features, level: object) -> tupl
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise SettingsError(f"`interval` must be between 0 and 1, as 0.95 is; got {level!r}.")
     predict = partial(_wrap_values, linearization.differentiate)
-    levels = TrainingLevels.from_extended(x.columns, fitted.model_columns)
+    levels = fitted.build_averaged_levels(x)
     target_count = max(len(fitted.schema.outcome.horizons), 1)
     batch_size = max(_MAX_CELLS_PER_BATCH // (target_count * linearization.covariance.shape[1]), 1)
     limits = np.empty((2, len(x), target_count))

@@ -81,14 +81,17 @@ class OutcomeModel:
         cls, learner: LabelledPlugin[Learner], cohort: Cohort, seed: int, model: Trained
     ) -> OutcomeModel:
         """Wrap a model that was trained on all of `cohort`."""
+        cohort = cohort if model.inputs is None else cohort.select(model.inputs)
         sample = cohort.sample
         baseline = sample.outcome.fit_baseline(sample)
         training_range = TrainingRange.from_features(sample.x)
         guards = (ReuseGuard.from_cohort(cohort, "fit"),)
         stages = (stage for stage in cohort.flow if stage.kind == "excluded")
         schema = cohort.schema
+        factors = tuple(learner.plugin.list_groups())
         if learner.plugin.takes_new_levels and not learner.plugin.is_fixed:
             factors = tuple(c.name for c in schema.columns if c.levels is not None)
+        if factors:
             schema = OpenSchema(schema.outcome, schema.columns, open_factors=factors)
         return cls(
             *(learner, cohort.roles, schema, seed, model, baseline, training_range, guards),
@@ -140,15 +143,19 @@ class OutcomeModel:
     ) -> Distribution:
         """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
         predict = partial(self._predict_new_levels, model.select_uncertainty(uncertainty))
-        pairs = zip(x.columns, self.model_columns, strict=True)
-        known = [old if new.name in self.new_level_factors else new for new, old in pairs]
         with limit_threads():
-            prediction = TrainingLevels.from_extended(x.columns, known).predict(predict, x)
+            prediction = self.build_averaged_levels(x).predict(predict, x)
         assert isinstance(prediction, Distribution)
         for calibration in self.calibrations:
             groups = calibration.encode_groups(frame)[rows].astype(np.intp)
             prediction = calibration.apply(prediction, groups, uncertainty)
         return prediction
+
+    def build_averaged_levels(self, x: Features) -> TrainingLevels:
+        """Return what averages over the fitted levels of `new_level_factors`, and no others."""
+        pairs = zip(x.columns, self.model_columns, strict=True)
+        known = [old if new.name in self.new_level_factors else new for new, old in pairs]
+        return TrainingLevels.from_extended(x.columns, known)
 
     def _predict_new_levels(self, model: Trained, x: Features) -> Predictive:
         """A transformer has no input for a new level, so it sees a missing value instead."""

@@ -65,15 +65,27 @@ class ValidationPlan:
         return cls(partition, cohort, cohort.flow, notes, is_split=False, baseline=baseline)
 
     @classmethod
-    def from_test_table(cls, cohort: Cohort, frame: pd.DataFrame, takes_new_levels: bool) -> Self:
-        """With `takes_new_levels`, a factor may have levels that only `frame` has."""
+    def from_test_table(
+        cls, cohort: Cohort, frame: pd.DataFrame, learners: Sequence[Learner]
+    ) -> Self:
+        """A factor may have levels that only `frame` has, if every learner accepts them."""
         remedy = (
             "Remove them, or leave `test` out to split `data`. To test later visits, put them in "
             "`data`, and use the splitter 'temporal' with `keep_returning`."
         )
-        if takes_new_levels:
-            sample, x = cohort.sample, cohort.sample.x
-            factors = tuple(column.name for column in x.columns if column.levels is not None)
+        sample, x = cohort.sample, cohort.sample.x
+        factors = tuple(
+            column.name
+            for column in x.columns
+            if column.name in sample.reserved
+            or (
+                column.levels is not None
+                and all(
+                    each.takes_new_levels or column.name in each.list_groups() for each in learners
+                )
+            )
+        )
+        if factors:
             columns = OpenSchema(sample.outcome, x.columns, factors).add_levels(frame).columns
             cohort = attrs.evolve(
                 cohort, sample=attrs.evolve(sample, x=Features(columns, x.values))

@@ -8,7 +8,7 @@ import numpy as np
 from heldout.arrays import Array
 from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample
-from heldout.distributions.discrete import Discrete
+from heldout.distributions.discrete import Discrete, Jittered
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.testing.case import (
     Case,
@@ -107,7 +107,9 @@ def check_weights(case: Case) -> None:
     sample = case.sample
     unweighted = _fit_predict(case, sample)
     depends_on_outcome = not is_close(
-        _fit_predict(case, attrs.evolve(sample, y=sample.y.max() - sample.y)), unweighted, 0
+        _fit_predict(case, attrs.evolve(sample, y=sample.y.max() + sample.y.min() - sample.y)),
+        unweighted,
+        0,
     )
     weighted = assign_weights(sample, _make_outcome_weights(case))
     require(
@@ -171,7 +173,7 @@ def _check_distribution(prediction: Distribution, sample: Sample) -> None:
             is_close(np.exp(prediction.log_density(counts)), steps, 1e-6),
             "A discrete distribution's log_density() must be the log of its cdf()'s step.",
         )
-    elif sample.outcome.has_centiles:
+    elif sample.outcome.has_centiles and not isinstance(prediction, Jittered):
         require(
             (prediction.cdf(prediction.quantile(0.3)) <= 0.3 + 1e-3).all(),
             "The predicted cdf() has steps, so its z-scores are not normal. Derive a distribution "

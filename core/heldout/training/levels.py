@@ -38,10 +38,13 @@ class TrainingLevels:
     is_copied: bool = True
 
     @classmethod
-    def learn(cls, x: Features, weights: Array, is_copied: bool = True) -> Self:
+    def learn(
+        cls, x: Features, weights: Array, is_copied: bool = True, groups: Sequence[str] = ()
+    ) -> Self:
+        """The factors in `groups` keep every level."""
         columns, proportions = list(x.columns), {}
         for j, column in enumerate(x.columns):
-            if column.levels is not None:
+            if column.levels is not None and column.name not in groups:
                 codes = np.fmin(x.values[:, j], len(column.levels)).astype(np.intp)  # NaN is last
                 totals = np.bincount(codes, weights, len(column.levels) + 1)[:-1]
                 if not totals.all():

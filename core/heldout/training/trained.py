@@ -44,6 +44,7 @@ class Trained(Model):
     Attributes:
         model: What the learner's `fit` returned.
         outcome: The outcome that it predicts.
+        inputs: The predictors that it was given, if others were reserved for another learner.
         levels: The factor levels of its training rows.
         fit_notes: The model's notes, and the warnings that fitting raised.
         imputer: What it applies to the predictors first, if anything.
@@ -56,6 +57,7 @@ class Trained(Model):
 
     model: Model
     outcome: OutcomeEncoding[Sample]
+    inputs: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
     levels: TrainingLevels
     fit_notes: tuple[str, ...]
     imputer: Imputer | None = None
@@ -65,8 +67,19 @@ class Trained(Model):
     spread: Spread | None = None
 
     def predict(self, x: Features) -> Predictive:
-        predict = partial(self.levels.predict, self._predict_validated)
+        x, predict = self.select_inputs(x), partial(self.levels.predict, self._predict_validated)
         return predict(x) if self.imputer is None else self.imputer.predict(predict, x)
+
+    def select_inputs(self, x: Features) -> Features:
+        """Drop the columns that were reserved for another learner.
+
+        Args:
+            x: The predictors of the study.
+
+        Returns:
+            The predictors that `imputer` takes or, without one, `levels`.
+        """
+        return x if self.inputs is None else x.select(self.inputs)
 
     def with_uncertainty(self) -> Trained | None:
         averaged = self.model.with_uncertainty()
@@ -138,6 +151,9 @@ def train(learner: Learner, sample: Sample, seed: int) -> Trained:
     Raises:
         PluginError: If the learner cannot use the sample's weights, or returns no `Model`.
     """
+    if len(inputs := list_inputs(learner, sample)) < len(sample.x.names):
+        own = attrs.evolve(sample, x=sample.x.select(inputs), reserved=())
+        return attrs.evolve(train(learner, own, seed), inputs=inputs)
     if sample.imputer is None or learner.has_imputer:
         return train_on_tables(learner, sample, [sample.x], seed)
     if (imputations := impute_sample(sample, seed)) is not None:
@@ -159,6 +175,13 @@ def train(learner: Learner, sample: Sample, seed: int) -> Trained:
     )
 
 
+def list_inputs(learner: Learner, sample: Sample) -> tuple[str, ...]:
+    """Return the predictors that are not reserved for another learner."""
+    is_withheld = sample.reserved and not learner.is_fixed
+    withheld = set(sample.reserved) - set(learner.list_groups()) if is_withheld else set()
+    return tuple(name for name in sample.x.names if name not in withheld)
+
+
 def train_on_tables(
     learner: Learner, sample: Sample, tables: Sequence[Features], seed: int
 ) -> Trained:
@@ -171,7 +194,9 @@ def train_on_tables(
     levels = (
         TrainingLevels(tables[0].columns, {})
         if learner.is_fixed or learner.takes_new_levels
-        else TrainingLevels.learn(tables[0], sample.case_weights, not learner.preserves_inputs)
+        else TrainingLevels.learn(
+            tables[0], sample.case_weights, not learner.preserves_inputs, learner.list_groups()
+        )
     )
 
     def prepare_sample(index: int) -> Sample:
@@ -231,6 +256,8 @@ def check_learner(learner: LabelledPlugin[Learner], sample: Sample) -> Sequence[
     ):
         build_transformer(sample.imputer)
     try:
+        if sample.reserved:
+            sample = attrs.evolve(sample, x=sample.x.select(list_inputs(learner.plugin, sample)))
         return learner.plugin.uses(sample.adapt_outcome(learner.plugin.outcomes))
     except Exception as error:
         raise SettingsError(

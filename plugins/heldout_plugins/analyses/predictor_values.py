@@ -5,6 +5,7 @@ import numpy as np
 import heldout
 from heldout import Array, Features, Sample
 from heldout.stats import compute_weighted_quantiles
+from heldout_plugins.analyses.equations import prepare_features
 
 
 def compute_quantiles(sample: Sample, name: str, probabilities: Array) -> Array:
@@ -32,6 +33,7 @@ def list_varying_columns(context: heldout.AnalysisContext, learner: str) -> list
     assert sample is not None
     plugin = context.get_learner(learner)
     used = set(plugin.uses(sample.adapt_outcome(plugin.outcomes)))
+    used &= set(context.get_model(learner).select_inputs(sample.x).names)
     return [
         column
         for column, values in zip(sample.x.columns, sample.x.values.T, strict=True)
@@ -57,8 +59,7 @@ def build_design(
     """Return the equation's terms for copies of `row`, with the predictor `name` at `values`."""
     assert equation.build_design is not None
     x = row.take(np.zeros(len(values), np.intp)).assign(name, values)
-    completed = x if model.imputer is None else model.imputer.transform(x)
-    return equation.build_design(model.levels.recode(completed))
+    return equation.build_design(prepare_features(model, x))
 
 
 def format_values(column: heldout.Column, values: Array) -> list[str]:

@@ -14,10 +14,12 @@ from heldout_plugins.analyses import targets
 from heldout_plugins.analyses.equations import (
     NO_EQUATION_REASON,
     build_final_equation,
+    evaluate_design,
     label_model,
+    list_estimated_terms,
     prepare_features,
 )
-from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
+from heldout_plugins.learners.adjustment.likelihoods import build_partial_likelihood
 from heldout_plugins.learners.adjustment.procedure import fit_slopes, separate_copies
 
 _MIN_EVENTS_PER_PARAMETER = 10
@@ -65,7 +67,7 @@ class Selection(heldout.Analysis):
             if learner in context.refit_values:
                 means.flat = pd.DataFrame(context.refit_values[learner]).mean().to_numpy()
             slopes = _fit_slopes(context.get_model(learner), equation, sample) - means[:, 0]
-            size = sum(map(bool, equation.term_predictors or ()))
+            size = len(list_estimated_terms(equation))
             for k, label in enumerate(labels):
                 events = _count_events(sample, equation, k)
                 factor = equation.shrinkage[k] if equation.shrinkage else np.nan
@@ -116,13 +118,12 @@ def _has_slope(equation: Equation) -> bool:
 
 
 def _list_groups(equation: Equation) -> list[tuple[str, ...]]:
-    return list(dict.fromkeys(tuple(names) for names in equation.term_predictors or () if names))
+    return list(dict.fromkeys(list_estimated_terms(equation).values()))
 
 
 def _find_kept(equation: Equation, groups: list[tuple[str, ...]], index: int) -> list[bool]:
     dropped = () if equation.dropped is None else equation.dropped[index]
-    terms = zip(equation.terms, equation.term_predictors or (), strict=True)
-    kept = {tuple(predictors) for term, predictors in terms if term not in dropped}
+    kept = {names for term, names in list_estimated_terms(equation).items() if term not in dropped}
     return [group in kept for group in groups]
 
 
@@ -145,9 +146,9 @@ def _fit_slopes(model: heldout.Trained, equation: Equation, sample: Sample) -> A
     sample = attrs.evolve(sample, x=prepare_features(model, sample.x))
     is_factor = [column.levels is not None for column in sample.x.columns]
     sample = separate_copies(sample.take(~(sample.x.values[:, is_factor] < 0).any(axis=1)))
-    slopes = []
-    for cause, predictor in enumerate(equation.estimates @ equation.build_design(sample.x).T, 1):
-        likelihood = PartialLikelihood(sample, cause)
+    (values, offset, strata), slopes = evaluate_design(equation, sample.x), []
+    for cause, predictor in enumerate((equation.estimates * ~equation.is_offset) @ values.T, 1):
+        likelihood = build_partial_likelihood(sample, offset, cause, strata)
         slopes.append(fit_slopes(likelihood, predictor[None, likelihood.order])[0])
     return np.array(slopes)
 

@@ -6,6 +6,8 @@ from heldout_plugins.learners.boosting import Boosting
 from heldout_plugins.learners.cox import Cox
 from heldout_plugins.learners.elastic_net import ElasticNet
 from heldout_plugins.learners.forest import Forest
+from heldout_plugins.learners.glm.learner import GeneralizedRegression
+from heldout_plugins.learners.mixed.learner import MixedRegression
 from heldout_plugins.learners.model_selection import BestOf, Stack
 from heldout_plugins.learners.neural_net import NeuralNet
 from heldout_plugins.learners.poisson import PoissonRegression
@@ -21,6 +23,8 @@ def heldout_learners() -> list[type[heldout.Learner]]:
         Logistic,
         Linear,
         PoissonRegression,
+        GeneralizedRegression,
+        MixedRegression,
         Cox,
         ElasticNet,
         RandomFourierFeatures,

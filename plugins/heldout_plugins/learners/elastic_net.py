@@ -12,7 +12,7 @@ import heldout
 from heldout import Array, Fold, Sample
 from heldout_plugins.learners import penalized_path
 from heldout_plugins.learners.classes import SingleClassModel, encode_present_classes
-from heldout_plugins.learners.cox import CoxModel
+from heldout_plugins.learners.cox_model import CoxModel
 from heldout_plugins.learners.hazards import (
     list_causes,
 )

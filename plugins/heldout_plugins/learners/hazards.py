@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 import heldout
-from heldout import Array, Sample
+from heldout import Array, Index, Sample
 from heldout_plugins.learners.baseline_pooling import pool_increments, pool_times
-from heldout_plugins.learners.risk_sets import Baseline, compute_hazard_ratios
+from heldout_plugins.learners.risk_sets import Baseline, compute_hazard_ratios, split_strata
 lazy from heldout_plugins.learners import product_limit
 
 # attrs evaluates annotations. An alias is not evaluated, so the import stays lazy.
@@ -58,6 +58,18 @@ class ProportionalHazards(heldout.IncidenceFunction):
             event_counts[cause, indices] = baseline.event_counts
         return cls(times, hazards, event_counts)
 
+    @classmethod
+    def from_mean(cls, parts: Sequence[Self]) -> Self:
+        """Average the hazards of several imputations, among which a row may change stratum."""
+        times = np.unique(np.concatenate([part.times for part in parts]))
+        hazards, event_counts = np.zeros((2, len(parts[0].hazards), len(times)))
+        for part in parts:
+            assert part.event_counts is not None
+            indices = np.searchsorted(times, part.times)
+            hazards[:, indices] += part.hazards
+            event_counts[:, indices] += part.event_counts
+        return cls(times, hazards / len(parts), event_counts / len(parts))
+
     def anonymize(self, horizons: Sequence[float]) -> Self:
         if self.is_pooled:
             return self
@@ -85,3 +97,28 @@ class ProportionalHazards(heldout.IncidenceFunction):
 
     def list_times(self) -> Array:
         return self.times[np.flatnonzero(self.hazards[0])]
+
+
+@heldout.savable("stratified_hazards")
+@attrs.frozen(eq=False)
+class StratifiedHazards(heldout.IncidenceFunction):
+    """Curves whose inputs are log hazard ratios and then a stratum, shape (rows, causes + 1).
+
+    The stratum -1, which had no training rows, gets the mean of the curves in `proportions`.
+    """
+
+    baselines: tuple[ProportionalHazards, ...]
+    proportions: Array
+
+    def compute_risks(self, inputs: Array, times: Array) -> Array:
+        codes: Index = inputs[:, -1].astype(np.intp)
+        risks = np.zeros(len(inputs))
+        for rows in filter(len, split_strata(codes)):
+            code = codes[rows[0]]
+            for index, weight in enumerate(self.proportions) if code < 0 else [(code, 1.0)]:
+                baseline = self.baselines[index]
+                risks[rows] += weight * baseline.compute_risks(inputs[rows, :-1], times[rows])
+        return risks.clip(0, 1)
+
+    def list_times(self) -> Array:
+        return np.unique(np.concatenate([baseline.list_times() for baseline in self.baselines]))

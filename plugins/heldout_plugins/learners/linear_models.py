@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import attrs
 import numpy as np
@@ -12,6 +12,8 @@ import heldout
 from heldout import Array, Features, Mask
 from heldout.stats import compute_normal_nodes, compute_row_products
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
+
+type Link = Literal["identity", "log", "logit", "probit", "cloglog"]
 
 _MIN_DRAW_PAIRS = 64
 # Below this variance of the log odds, three Gauss-Hermite nodes have an error under 1e-8.
@@ -49,7 +51,6 @@ class LinearModel(RegressionModel):
         total_uncertainty: Whether predictions are averaged over the coefficients' distribution.
     """
 
-    link: ClassVar[Literal["identity", "log", "logit"]]
     coefficients: Array
     covariance: Array | None
     messages: Sequence[str] = attrs.field(default=(), kw_only=True)
@@ -80,6 +81,11 @@ class LinearModel(RegressionModel):
     def notes(self) -> Sequence[str]:
         return [*self.messages, *self.terms.get_notes()]
 
+    @property
+    @abc.abstractmethod
+    def link(self) -> Link:
+        """The scale on which a prediction's limits are symmetric."""
+
     @abc.abstractmethod
     def _invert_link(self, linear_predictors: Array) -> Array:
         """Return the predictions, shape (rows, targets)."""
@@ -93,7 +99,8 @@ class LinearModel(RegressionModel):
 
     def _differentiate(self, x: Features) -> Array:
         columns = self.terms.rotate(self.terms.build_design(x))
-        means = self._invert_link(columns @ np.atleast_2d(self.coefficients).T)
+        offset = self.terms.build_offset(x)[:, None]
+        means = self._invert_link(columns @ np.atleast_2d(self.coefficients).T + offset)
         return apply_chain_rule(means, self._compute_slopes(means), columns)
 
     def _linearize(self) -> heldout.Linearization | None:
@@ -118,8 +125,8 @@ class LinearModel(RegressionModel):
 
         def fill_block(start: int) -> None:
             rows = slice(start, start + _BLOCK_ROWS)
-            design = self.terms.build_design(x.take(rows))
-            moments[0, rows] = design @ coefficients
+            design = self.terms.build_design(block := x.take(rows))
+            moments[0, rows] = design @ coefficients + self.terms.build_offset(block)
             if covariance is not None:
                 moments[1, rows] = compute_row_products(design, covariance, design).clip(0)
 
@@ -155,7 +162,7 @@ class LogisticModel(LinearModel):
         log_odds, variance = self._predict_moments(x)
         if not self.total_uncertainty:
             return np.asarray(scipy.special.expit(log_odds))
-        return _average_risks(log_odds, variance)
+        return average_risks(log_odds, variance)
 
     def build_equation(self) -> heldout.Equation:
         return self._assemble_equation(["risk = 1 / (1 + exp(-lp))"])
@@ -167,7 +174,7 @@ class LogisticModel(LinearModel):
         return (means * (1 - means))[..., None]
 
 
-def _average_risks(log_odds: Array, variance: Array) -> Array:
+def average_risks(log_odds: Array, variance: Array) -> Array:
     """Return the mean risk under normally distributed log odds."""
     expit, spread = scipy.special.expit, np.sqrt(3 * variance)
     risks = (4 * expit(log_odds) + expit(log_odds - spread) + expit(log_odds + spread)) / 6

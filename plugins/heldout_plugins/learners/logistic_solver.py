@@ -51,7 +51,9 @@ class _Iterate(NamedTuple):
     score: Array
 
 
-def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights: Array) -> Solution:
+def maximize_likelihood(
+    terms: Terms, design: Array, indicators: Array, weights: Array, offset: Array | None = None
+) -> Solution:
     """Fit the log odds of each class against the reference.
 
     Args:
@@ -59,8 +61,13 @@ def maximize_likelihood(terms: Terms, design: Array, indicators: Array, weights:
         design: The centred design, shape (rows, terms).
         indicators: Each row's membership of each other class, shape (classes - 1, rows).
         weights: The case weights, shape (rows,).
+        offset: A fixed part of the log odds, shape (rows,).
     """
     total, null_model = float(weights.sum()), _fit_null_model(terms, design, indicators, weights)
+    if offset is not None and offset.any():  # the terms start by cancelling what they can of it
+        projection = terms.rotate((weights * offset) @ design) / total
+        residuals = offset - design @ terms.unrotate(projection)
+        null_model = null_model[0] - projection, null_model[1] + residuals
     is_dense = len(indicators) == 1 or null_model[0].size <= MAX_DENSE_COEFFICIENTS
     information, divergent_count, last_decrement = None, 0, np.inf
 

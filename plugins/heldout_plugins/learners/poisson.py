@@ -24,7 +24,7 @@ from heldout_plugins.learners.terms import Terms
 _MAX_ITERATIONS = 30
 _MAX_LOG_MEAN = 30.0
 # A mean of more than this times the largest training count is not predicted.
-_MAX_EXTRAPOLATION = 1e6
+MAX_EXTRAPOLATION = 1e6
 
 
 @heldout.savable("poisson_model")
@@ -50,13 +50,14 @@ class PoissonModel(LinearModel):
 
     def predict(self, x: Features) -> heldout.Distribution:
         columns = self.terms.rotate(self.terms.build_design(x))
-        if (log_mean := (columns @ self.coefficients).max(initial=-np.inf)) > self.max_log_mean:
+        log_means = columns @ self.coefficients + self.terms.build_offset(x)
+        if (log_mean := log_means.max(initial=-np.inf)) > self.max_log_mean:
             raise heldout.DataError(
                 f"Learner 'poisson' extrapolates to a mean count of exp({log_mean:.3g}), above its "
                 f"limit of {np.exp(self.max_log_mean):.3g}. Correct the predictors that are far "
                 "outside the training range, or transform them in `formula`."
             )
-        mean = _compute_mean(columns, self.coefficients)
+        mean = _compute_mean(log_means)
         if not self.total_uncertainty or self.covariance is None:
             return heldout.Poisson(mean)
         # A gamma distribution of the mean: the exact posterior for a model of separate groups.
@@ -67,7 +68,7 @@ class PoissonModel(LinearModel):
         return attrs.evolve(self._assemble_equation(["mean = exp(lp)"]), ratio=None)
 
     def _invert_link(self, linear_predictors: Array) -> Array:
-        return np.exp(linear_predictors.clip(-_MAX_LOG_MEAN, _MAX_LOG_MEAN))
+        return _compute_mean(linear_predictors)
 
     def _compute_slopes(self, means: Array) -> Array:
         return means[..., None]
@@ -85,7 +86,7 @@ class PoissonRegression(Regression):
 
     name = "poisson"
     title = "Poisson regression"
-    outcomes = ("continuous",)
+    outcomes = offset_outcomes = ("continuous",)
     default = False
 
     def uses(self, sample: Sample) -> Sequence[str]:
@@ -98,9 +99,10 @@ class PoissonRegression(Regression):
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         columns, y, weights = terms.rotate(design), sample.y, sample.case_weights
-        coefficients, is_converged = _maximize_likelihood(columns, y, weights)
-        limit = min(float(np.log(_MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
-        mean = _compute_mean(columns, coefficients)
+        offset = terms.build_offset(sample.x)
+        coefficients, is_converged = _maximize_likelihood(columns, offset, y, weights)
+        limit = min(float(np.log(MAX_EXTRAPOLATION * max(y.max(), 1))), _MAX_LOG_MEAN)
+        mean = _compute_mean(columns @ coefficients + offset)
         if not is_converged:
             information = compute_weighted_gram(columns, weights * mean)
             divergence = project_divergence(coefficients, information, float(weights @ (y + 1)))
@@ -113,7 +115,7 @@ class PoissonRegression(Regression):
                 terms, coefficients, None, messages=(note,), separated=separated, max_log_mean=limit
             )
         covariance = _estimate_covariance(sample, columns, mean)
-        df, notes = get_design_df(sample), _describe_overdispersion(sample, mean)
+        df, notes = get_design_df(sample), describe_overdispersion(sample, mean)
         return PoissonModel(
             terms,
             coefficients,
@@ -145,19 +147,21 @@ def _estimate_covariance(sample: Sample, columns: Array, mean: Array) -> Array:
     return np.asarray(directions * ratios.clip(max(dispersion, 1)) @ directions.T)
 
 
-def _compute_mean(columns: Array, coefficients: Array) -> Array:
-    return np.exp((columns @ coefficients).clip(-_MAX_LOG_MEAN, _MAX_LOG_MEAN))
+def _compute_mean(log_means: Array) -> Array:
+    return np.exp(log_means.clip(-_MAX_LOG_MEAN, _MAX_LOG_MEAN))
 
 
-def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Array, bool]:
+def _maximize_likelihood(
+    columns: Array, offset: Array, y: Array, weights: Array
+) -> tuple[Array, bool]:
     """Return the coefficients, and whether they are a finite maximum."""
 
     def compute_loss(coefficients: Array) -> float:
-        mean = _compute_mean(columns, coefficients)
+        mean = _compute_mean(columns @ coefficients + offset)
         return float(weights @ (mean - y * np.log(mean)))
 
     def compute_step(coefficients: Array) -> NewtonStep[Array] | None:
-        mean = _compute_mean(columns, coefficients)
+        mean = _compute_mean(columns @ coefficients + offset)
         information = compute_weighted_gram(columns, weights * mean)
         step, _, rank, _ = np.linalg.lstsq(information, (weights * (y - mean)) @ columns, 1e-11)
         if rank < len(step):
@@ -169,11 +173,11 @@ def _maximize_likelihood(columns: Array, y: Array, weights: Array) -> tuple[Arra
             compute_loss if max_change > MAX_UNCHECKED_CHANGE else None,
         )
 
-    log_means = np.log((y + np.average(y, weights=weights)) / 2 + 1e-8)
+    log_means = np.log((y + np.average(y, weights=weights)) / 2 + 1e-8) - offset
     return run_newton(compute_step, weights * log_means @ columns / weights.sum(), _MAX_ITERATIONS)
 
 
-def _describe_overdispersion(sample: Sample, mean: Array) -> tuple[str, ...]:
+def describe_overdispersion(sample: Sample, mean: Array) -> tuple[str, ...]:
     """Apply Dean and Lawless's score test at the 1% level."""
     weights, squared_errors = sample.case_weights, (sample.y - mean) ** 2
     variance = 2 * (weights**2 / sample.counts) @ mean**2

@@ -46,26 +46,32 @@ class RegressionModel(heldout.Model):
     def _describe_terms(
         self, coefficients: Array, covariance: Array | None, is_listed: Mask, **fields: Any
     ) -> heldout.Equation:
-        """Return an equation in the raw terms that are `is_listed`, with further `fields`."""
+        """Return an equation in the raw terms that are `is_listed` and the offsets."""
         terms, formula = self.terms, self.terms.formula
+        parsed = None if formula is None else parse_formula(formula.text)
+        offsets = {k: sorted(parsed.factor_variables[k]) for k in parsed.offsets} if parsed else {}
+        padding = ((0, 0), *2 * [(0, len(offsets))])
+        slopes = np.atleast_2d(terms.compute_raw_coefficients(coefficients))[:, is_listed]
+        term_predictors = [*compress(terms.term_predictors, is_listed), *offsets.values()]
         total, added = (
-            None if stack is None else stack[:, is_listed][:, :, is_listed]
+            None if stack is None else np.pad(stack[:, is_listed][:, :, is_listed], padding)
             for stack in map(
                 terms.compute_raw_covariances, (covariance, self.imputation_covariance)
             )
         )
         return heldout.Equation(
-            list(compress(terms.names, is_listed)),
-            terms.compute_raw_coefficients(coefficients)[..., is_listed],
+            [*compress(terms.names, is_listed), *offsets],
+            np.pad(slopes, padding[:2], constant_values=1),
+            offsets=list(offsets),
             se=_compute_se(total),
             definitions=[] if formula is None else list_definitions(formula),
             separated=self.separated,
             imputation_count=self.imputation_count,
             imputation_se=_compute_se(added),
-            predictors=None if formula is None else sorted(parse_formula(formula.text).variables),
+            predictors=None if parsed is None else sorted({*parsed.variables, *terms.groups}),
             covariance=total,
             imputation_covariance=added,
-            term_predictors=list(compress(terms.term_predictors, is_listed)) or None,
+            term_predictors=term_predictors or None,
             spline_terms=[] if formula is None else formula.list_spline_terms(),
             build_design=functools.partial(terms.build_raw_design, columns=is_listed),
             **fields,
@@ -114,7 +120,10 @@ class RegressionLearner(FormulaLearner):
         """Fit a model, given what `Terms.from_sample` returned."""
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        terms, design = Terms.from_sample(sample, self.formula, rotate=not self.is_penalized)
+        self.check_special_terms(sample)
+        terms, design = Terms.from_sample(
+            sample, self.formula, rotate=not self.is_penalized, groups=self.list_groups()
+        )
         return self.fit_design(sample, terms, design, seed)
 
     def fit_imputed(self, samples: Sequence[Sample], seed: int) -> heldout.Model | None:
@@ -124,13 +133,18 @@ class RegressionLearner(FormulaLearner):
         coefficient is estimable or finite in only some samples, since its mean is then arbitrary.
         """
         rotate, first = not self.is_penalized, samples[0]
-        common, design = Terms.from_sample(first, self.formula, rotate=rotate)
+        self.check_special_terms(first)
+        common, design = Terms.from_sample(
+            first, self.formula, rotate=rotate, groups=self.list_groups()
+        )
         projection = common.compute_projection(design, first.case_weights)
         models, transforms = [], []
         for sample in samples:
             if common.formula is not None and not common.formula.has_levels_of(sample):
                 return None
-            terms, design = Terms.from_formula(sample, common.formula, rotate=rotate)
+            terms, design = Terms.from_formula(
+                sample, common.formula, rotate=rotate, groups=common.groups
+            )
             if (terms.aliased, terms.aliased_count) != (common.aliased, common.aliased_count):
                 return None
             model = self.fit_design(sample, terms, design, seed)

@@ -44,28 +44,31 @@ class Logistic(AdjustableRegression):
     name = "logistic"
     title = "Logistic regression"
     outcomes = ("binary", "multiclass", "ordinal")
+    offset_outcomes = ("binary",)
 
     def uses(self, sample: Sample) -> Sequence[str]:
-        if not self.parametric:
-            self.list_likelihoods(sample)  # to reject the outcome before any fit
+        self._check_adjustment(sample)
         return super().uses(sample)
 
-    def list_likelihoods(self, sample: Sample) -> list[BinomialLikelihood]:
-        if sample.kind in ("multiclass", "ordinal"):
+    def list_likelihoods(self, sample: Sample, terms: Terms) -> list[BinomialLikelihood]:
+        self._check_adjustment(sample)
+        return [BinomialLikelihood(sample, terms.build_offset(sample.x))]
+
+    def _check_adjustment(self, sample: Sample) -> None:
+        if sample.kind != "binary" and not self.parametric:
             raise heldout.SettingsError(
                 "`shrinkage` and `selection` need a binary outcome, and this one has several "
                 "classes. Remove them, or use the learner 'elastic_net'."
             )
-        return [BinomialLikelihood(sample)]
 
     def build_model(
-        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+        self, samples: Sequence[Sample], terms: Terms, designs: Array, coefficients: Array
     ) -> LogisticModel:
         return LogisticModel(terms, coefficients[0], None)
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
         if sample.kind == "binary":
-            fit = _fit_logistic(sample, terms, design, sample.y[None])
+            fit = fit_logistic(sample, terms, design, sample.y[None])
             return LogisticModel(
                 terms,
                 fit.coefficients[0],
@@ -80,7 +83,7 @@ class Logistic(AdjustableRegression):
         if sample.kind == "ordinal":
             return fit_proportional_odds(sample, terms, design, get_design_df(sample))
         indicators = 1.0 * (codes == np.arange(1, is_present.sum())[:, None])
-        fit = _fit_logistic(sample, terms, design, indicators)
+        fit = fit_logistic(sample, terms, design, indicators)
         return MultinomialModel(
             terms,
             fit.coefficients,
@@ -93,35 +96,36 @@ class Logistic(AdjustableRegression):
         )
 
 
-class _LogisticFit(NamedTuple):
+class LogisticFit(NamedTuple):
     coefficients: Array
     covariance: Array | None
     notes: list[str]
     separated: tuple[str, ...] = ()
 
 
-def _fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array) -> _LogisticFit:
+def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array) -> LogisticFit:
+    """Fit the log odds of each row of `indicators`, with a note if they have no finite maximum."""
     weights = sample.case_weights
-    solution = maximize_likelihood(terms, design, indicators, weights)
+    solution = maximize_likelihood(terms, design, indicators, weights, terms.build_offset(sample.x))
     covariance = solution.inverse_information
     if not solution.is_converged:
         return _describe_divergence(solution, terms, design, weights.sum())
     if covariance is None:
         note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
-        return _LogisticFit(solution.coefficients, None, [note])
+        return LogisticFit(solution.coefficients, None, [note])
     if not sample.independent:
         residuals, columns = weights * (indicators - solution.p), terms.rotate(design)
         scores = (residuals.T[:, :, None] * columns[:, None, :]).reshape(len(sample), -1)
         covariance = sample.sandwich(covariance, scores, np.ones(len(sample)))
-    return _LogisticFit(solution.coefficients, covariance, [])
+    return LogisticFit(solution.coefficients, covariance, [])
 
 
 def _describe_divergence(
     solution: Solution, terms: Terms, design: Array, total_weight: float
-) -> _LogisticFit:
+) -> LogisticFit:
     coefficients, log_odds, separated = solution.coefficients, solution.log_odds, tuple[str, ...]()
     if (log_odds.max(axis=0, initial=0) - log_odds.min(axis=0, initial=0)).max() <= 12:
-        return _LogisticFit(coefficients, None, ["the fit did not converge"])
+        return LogisticFit(coefficients, None, ["the fit did not converge"])
     if solution.information is not None:
         divergence = project_divergence(coefficients, solution.information, total_weight)
         separated = list_separated_terms(terms, design, divergence)
@@ -129,7 +133,7 @@ def _describe_divergence(
         f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
         "rows, whose predicted risks go to 0 or 1"
     )
-    return _LogisticFit(coefficients, None, [note], separated)
+    return LogisticFit(coefficients, None, [note], separated)
 
 
 @attrs.frozen
@@ -144,16 +148,17 @@ class Linear(AdjustableRegression):
 
     name = "linear"
     title = "Linear regression"
-    outcomes = ("continuous",)
+    outcomes = offset_outcomes = ("continuous",)
 
-    def list_likelihoods(self, sample: Sample) -> list[NormalLikelihood]:
-        return [NormalLikelihood(sample)]
+    def list_likelihoods(self, sample: Sample, terms: Terms) -> list[NormalLikelihood]:
+        return [NormalLikelihood(sample, terms.build_offset(sample.x))]
 
     def build_model(
-        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+        self, samples: Sequence[Sample], terms: Terms, designs: Array, coefficients: Array
     ) -> NormalModel:
+        sample, offsets = samples[0], [terms.build_offset(each.x) for each in samples]
         df = float(len(sample) - 1 - np.count_nonzero(coefficients[0, terms.intercept == 0]))
-        squares = ((sample.y - designs @ coefficients[0]) ** 2).mean(axis=0)
+        squares = ((sample.y - offsets - designs @ coefficients[0]) ** 2).mean(axis=0)
         return NormalModel(terms, coefficients[0], None, _estimate_sd(sample, squares, df), df)
 
     def fit_design(self, sample: Sample, terms: Terms, design: Array, seed: int) -> heldout.Model:
@@ -166,10 +171,11 @@ class Linear(AdjustableRegression):
             )
         # On an orthonormal basis, least squares is a projection. A second one, of the residuals,
         # removes the rounding error of an ill-conditioned Gram matrix.
-        coefficients, residuals = np.zeros(rank), sample.y
+        coefficients = np.zeros(rank)
+        residuals = y = sample.y - terms.build_offset(sample.x)
         for _ in range(1 + terms.is_collinear):
             coefficients += terms.rotate((weights * residuals) @ design) / total
-            residuals = sample.y - design @ terms.unrotate(coefficients)
+            residuals = y - design @ terms.unrotate(coefficients)
         sd = _estimate_sd(sample, residuals**2, df)
         covariance = sd**2 / total * np.eye(rank)
         if not sample.independent:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from heldout import Array, Sample
+from heldout import Array, Index, Sample
 from heldout.stats import compute_weighted_gram
 
 # A product of two hazard ratios within this bound neither overflows nor underflows.
@@ -16,6 +16,12 @@ _MAX_CELLS_PER_BLOCK = 2**14  # a block of columns stays in the CPU cache
 def compute_hazard_ratios(log_ratios: Array) -> Array:
     """Exponentiate `log_ratios`, keeping the result finite and positive."""
     return np.exp(log_ratios.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+
+
+def split_strata(codes: Index) -> list[Index]:
+    """Return the row indices of each code that occurs, in increasing order of code."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
 
 
 class Likelihood(NamedTuple):
@@ -44,7 +50,7 @@ class RiskSets:
 
     Attributes:
         cause: The status of the events.
-        order: The sample's row indices, sorted.
+        order: The sample's row indices, or those of one stratum, sorted.
         times: The distinct event times, in decreasing order.
         observed: Each row's weighted event count.
         starts: The index of the first event row at each of `times`.
@@ -52,10 +58,10 @@ class RiskSets:
         row_groups: The index in `times` of the latest one at which each row is at risk.
     """
 
-    def __init__(self, sample: Sample, cause: int) -> None:
+    def __init__(self, sample: Sample, cause: int, stratum: Index | None = None) -> None:
         assert sample.time is not None
-        self.cause = cause
-        self.order = np.lexsort((sample.y == cause, -sample.time))
+        self.cause, members = cause, np.arange(len(sample)) if stratum is None else stratum
+        self.order = members[np.lexsort((sample.y[members] == cause, -sample.time[members]))]
         time, is_event = sample.time[self.order], sample.y[self.order] == cause
         self._weights = sample.case_weights[self.order]
         self.observed = self._weights * is_event

@@ -1,13 +1,13 @@
 """The terms of a regression: main effects or a formula, on a well-conditioned basis."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import attrs
 import numpy as np
 
 import heldout
-from heldout import Array, Features, Mask, Sample
+from heldout import Array, Features, Index, Mask, Sample
 from heldout.stats import compute_weighted_gram, compute_weighted_product
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.formulas.parsing import parse_formula
@@ -37,6 +37,7 @@ class Terms:
         aliased: The terms whose coefficients the training rows do not determine.
         is_collinear: Whether the terms are so nearly dependent that `rotation` has lost digits.
         term_predictors: The predictors that each raw column reads. Empty if that was not recorded.
+        groups: The predictors that get no main effect, since the learner models them otherwise.
     """
 
     formula: FittedFormula | None
@@ -47,30 +48,39 @@ class Terms:
     aliased: tuple[str, ...] = ()
     is_collinear: bool = False
     term_predictors: tuple[tuple[str, ...], ...] = attrs.field(default=(), kw_only=True)
+    groups: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def from_sample(
-        cls, sample: Sample, formula: str | None, *, rotate: bool = True
+        cls, sample: Sample, formula: str | None, *, rotate: bool = True, groups: Sequence[str] = ()
     ) -> tuple[Self, Array]:
         """Return the fitted transformation and the centred design of the training rows."""
         fitted = None if formula is None else FittedFormula.from_sample(formula, sample)
-        return cls.from_formula(sample, fitted, rotate=rotate)
+        return cls.from_formula(sample, fitted, rotate=rotate, groups=groups)
 
     @classmethod
     def from_formula(
-        cls, sample: Sample, fitted: FittedFormula | None, *, rotate: bool
+        cls,
+        sample: Sample,
+        fitted: FittedFormula | None,
+        *,
+        rotate: bool,
+        groups: Sequence[str] = (),
     ) -> tuple[Self, Array]:
         """As `from_sample`, for a formula whose knots and levels are already learned."""
         if fitted is None:
-            names = ("Intercept", *sample.x.terms)
-            predictors = ((), *((c.name,) for c in sample.x.columns for _ in c.terms))
+            x = _drop_columns(sample.x, groups)
+            names = ("Intercept", *x.terms)
+            predictors = ((), *((c.name,) for c in x.columns for _ in c.terms))
         else:
             names, predictors = fitted.names, fitted.term_predictors
-        design, weights = _build_raw_design(fitted, sample.x), sample.case_weights
+        design, weights = _build_raw_design(fitted, sample.x, groups), sample.case_weights
         weights = weights / weights.sum()
         centre, intercept = _find_centre(design, weights)
         design -= centre
-        terms = cls(fitted, names, centre, intercept, term_predictors=predictors)
+        terms = cls(
+            fitted, names, centre, intercept, term_predictors=predictors, groups=tuple(groups)
+        )
         return terms.orthonormalize(design, weights) if rotate else terms, design
 
     def orthonormalize(self, design: Array, weights: Array) -> Self:
@@ -97,13 +107,30 @@ class Terms:
         return 0 if self.rotation is None else len(self.names) - self.rotation.shape[1]
 
     def build_design(self, x: Features) -> Array:
-        design = _build_raw_design(self.formula, x)
+        design = _build_raw_design(self.formula, x, self.groups)
         design -= self.centre
         return design
 
     def build_raw_design(self, x: Features, columns: Mask | slice = slice(None)) -> Array:
-        """Return the uncentred values of the terms that `columns` selects."""
-        return _build_raw_design(self.formula, x)[:, columns]
+        """Return the uncentred values of the terms that `columns` selects, and then the offsets."""
+        design = _build_raw_design(self.formula, x, self.groups)[:, columns]
+        return (
+            design if self.formula is None else np.hstack([design, self.formula.build_offsets(x)])
+        )
+
+    def build_offset(self, x: Features) -> Array:
+        """Return each row's sum of the offsets, which is 0 if there are none."""
+        return np.zeros(len(x)) if self.formula is None else self.formula.build_offsets(x).sum(1)
+
+    @property
+    def is_stratified(self) -> bool:
+        return self.formula is not None and bool(self.formula.strata)
+
+    def assign_strata(self, x: Features) -> Index:
+        """Return each row's stratum: 0 without strata(), and -1 if it has no training row."""
+        if self.formula is None or not self.is_stratified:
+            return np.zeros(len(x), np.intp)
+        return self.formula.assign_strata(x)
 
     def rotate(self, values: Array) -> Array:
         """Convert rows of the design, or of scores, to the orthonormal basis."""
@@ -153,8 +180,15 @@ class Terms:
 
 @attrs.frozen
 class FormulaLearner(heldout.Learner):
-    """A learner whose terms are those of `formula`, or else main effects."""
+    """A learner whose terms are those of `formula`, or else main effects.
 
+    Attributes:
+        offset_outcomes: The kinds of outcome for which it applies offset().
+        takes_strata: Whether it applies strata().
+    """
+
+    offset_outcomes: ClassVar[tuple[str, ...]] = ()
+    takes_strata: ClassVar[bool] = False
     formula: str | None = None
 
     def list_factors(self) -> Sequence[str]:
@@ -182,13 +216,37 @@ class FormulaLearner(heldout.Learner):
                 f"The option {formula=} uses {unknown}, which must be among the predictors. "
                 f"{remedy}"
             )
+        self.check_special_terms(sample)
         validate_formula(formula, sample.x)
         return [name for name in predictors if name in parsed.variables]
 
+    def check_special_terms(self, sample: Sample) -> None:
+        """Raise `SettingsError` if `formula` has an offset() or strata() that a fit would omit."""
+        if (formula := self.formula) is None:
+            return
+        parsed = parse_formula(formula)
+        if parsed.offsets and sample.kind not in self.offset_outcomes:
+            raise heldout.SettingsError(
+                f"Learner {self.name!r} cannot apply offset() when the outcome is {sample.kind}, "
+                f"but has {formula=}. Write the term without offset() to estimate its coefficient. "
+                "Offsets apply in 'linear', 'poisson', 'cox', 'glm', 'mixed' and binary 'logistic'."
+            )
+        if parsed.stratifiers and not self.takes_strata:
+            raise heldout.SettingsError(
+                f"Learner {self.name!r} cannot apply strata(), but has {formula=}. Use 'cox' for a "
+                "baseline hazard in each stratum, or write C(x) to adjust for a factor."
+            )
 
-def _build_raw_design(formula: FittedFormula | None, x: Features) -> Array:
+
+def _build_raw_design(formula: FittedFormula | None, x: Features, groups: Sequence[str]) -> Array:
     """Return a new column-major matrix."""
-    return x.design(intercept=True) if formula is None else formula.build_design(x)
+    if formula is None:
+        return _drop_columns(x, groups).design(intercept=True)
+    return formula.build_design(x)
+
+
+def _drop_columns(x: Features, names: Sequence[str]) -> Features:
+    return x.select([name for name in x.names if name not in names]) if names else x
 
 
 def _find_centre(design: Array, proportions: Array) -> tuple[Array, Array]:

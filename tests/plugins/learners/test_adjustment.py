@@ -101,7 +101,7 @@ def test_bootstrap_factor_repeats_selection():
 def test_batched_partial_likelihood_matches_resampled_rows():
     sample, rng = capture_sample(weights="weight"), np.random.default_rng(0)
     counts, design = rng.poisson(1, (3, len(sample))), sample.x.design()
-    likelihood, predictor = PartialLikelihood(sample, 1), design @ rng.normal(size=5)
+    likelihood, predictor = PartialLikelihood(sample, 0 * sample.y, 1), design @ rng.normal(size=5)
     order = likelihood.order
     batch = likelihood.evaluate(
         np.tile(predictor[order], (3, 1)), counts[:, order], design[order].T[None]

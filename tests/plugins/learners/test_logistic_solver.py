@@ -7,7 +7,7 @@ import scipy
 from sklearn.linear_model import LogisticRegression
 
 from heldout_plugins.learners import logistic_solver
-from heldout_plugins.learners.linear_models import _average_risks
+from heldout_plugins.learners.linear_models import average_risks
 from heldout_plugins.learners.regression import Logistic
 from heldout_plugins.learners.terms import Terms
 from tests.support import make_sample
@@ -39,7 +39,7 @@ def test_average_risk_matches_quadrature(variance):
     expected = (
         scipy.special.expit(log_odds[:, None] + variance**0.5 * nodes) @ weights / weights.sum()
     )
-    np.testing.assert_allclose(_average_risks(log_odds, np.full(25, variance)), expected, atol=1e-8)
+    np.testing.assert_allclose(average_risks(log_odds, np.full(25, variance)), expected, atol=1e-8)
 
 
 def solve_classes(row_count, predictor_count, class_count):

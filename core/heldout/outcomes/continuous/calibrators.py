@@ -12,6 +12,7 @@ from heldout.contracts.calibrator import Calibrator
 from heldout.distributions.discrete import Discrete, DiscreteTransformed
 from heldout.distributions.predictive import Concatenation, Distribution
 from heldout.distributions.shash import Shash, ShashTransformed
+from heldout.distributions.tweedie import Semicontinuous, SemicontinuousTransformed
 from heldout.state import savable
 from heldout.stats.quadrature import compute_normal_nodes
 from heldout.stats.quantiles import compute_weighted_quantiles
@@ -83,6 +84,8 @@ class ShashCalibrator(Calibrator):
         shape = self._build_distribution(len(prediction))
         if isinstance(prediction, Discrete):
             return DiscreteTransformed(prediction, shape)
+        if isinstance(prediction, Semicontinuous):
+            return SemicontinuousTransformed(prediction, shape)
         return ShashTransformed(prediction, shape)
 
     def describe(self) -> str:

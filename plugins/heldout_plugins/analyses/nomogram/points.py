@@ -29,6 +29,11 @@ def describe_obstacle(
     equation = model.build_equation()
     if equation is None:
         return NO_EQUATION_REASON
+    if equation.groups:
+        return (
+            f"each level of {', '.join(equation.groups)} has a baseline of its own, so a total of "
+            "points does not determine the prediction"
+        )
     if equation.build_design is None or equation.invert_link is None:
         return (
             "its equation alone does not give this study's prediction, as after calibration or an "
@@ -54,10 +59,10 @@ def describe_obstacle(
 
 def _preserves_complete_rows(model: heldout.Trained, sample: Sample) -> bool:
     assert model.imputer is not None
-    before, after = sample.x.values, model.imputer.transform(sample.x)
-    if not set(sample.x.names) <= set(after.names):
+    after = model.imputer.transform(x := model.select_inputs(sample.x))
+    if not set(x.names) <= set(after.names):
         return False
-    return bool(((after.select(sample.x.names).values == before) | np.isnan(before)).all())
+    return bool(((after.select(x.names).values == x.values) | np.isnan(x.values)).all())
 
 
 def tabulate_points(

@@ -146,7 +146,14 @@ class PartialEffects(heldout.Analysis):
         ranked = sorted(means, key=lambda name: -np.ptp(means[name], axis=0).max())
         names = [name for name in means if self.predictors or name in ranked[:_MAX_PREDICTOR_COUNT]]
         linearization = context.linearize_model(learner)
-        if linearization is not None and np.isnan(linearization.covariance).any():
+        if linearization is not None and (
+            np.isnan(linearization.covariance).any()
+            or (
+                equation
+                and equation.groups
+                and np.isnan(linearization.differentiate(population.x)).any()
+            )
+        ):
             linearization = None
         empty = np.empty((0, len(targets.list_targets(context.outcome))))
         estimates = np.concatenate([empty, *(means[name] for name in names)])

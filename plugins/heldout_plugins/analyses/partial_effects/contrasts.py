@@ -8,6 +8,7 @@ import heldout
 from heldout import Array, Sample
 from heldout.stats import compute_margins
 from heldout_plugins.analyses import predictor_values
+from heldout_plugins.analyses.equations import list_estimated_terms
 
 COLUMNS = "learner predictor low high measure estimate lower upper note"
 ALIASED_NOTE = "not identifiable: its terms are constant, or collinear with others"
@@ -29,13 +30,17 @@ def list_contrasts(
     key = "cause" if measure == "hazard_ratio" else "class"
     labels = [{key: label} for label in equation.labels] or [{}]
     reason = equation.reason or "the sampling design has no degrees of freedom"
+    estimated = {name for names in list_estimated_terms(equation).values() for name in names}
     for column in columns:
+        # A stratum or a group has a baseline of its own, and an offset has no estimate.
+        if column.name in equation.groups or (equation.offsets and column.name not in estimated):
+            continue
         values = _select_values(sample, column)
         try:
             design = predictor_values.build_design(model, equation, typical, column.name, values)
         except heldout.DataError:  # the note of the predictor's curve has the cause
             continue
-        differences = design[1:] - design[0]
+        differences = (design[1:] - design[0]) * ~equation.is_offset
         is_arbitrary = differences[:, is_aliased].any(axis=1)
         estimates = np.where(is_arbitrary[:, None], np.nan, differences @ equation.estimates.T)
         margins = _compute_margins(equation, differences)
@@ -75,7 +80,7 @@ def _compute_margins(equation: heldout.Equation, differences: Array) -> Array:
     return compute_margins(
         differences[:, None].repeat(len(equation.estimates), axis=1),
         equation.covariance,
-        df=equation.df,
+        df=equation.get_df(differences.any(axis=0)),
         imputation_covariance=equation.imputation_covariance,
         imputation_count=equation.imputation_count,
     )

@@ -13,7 +13,9 @@ from heldout import Array, Equation, Features, Sample, reporting
 from heldout_plugins.analyses import targets
 from heldout_plugins.analyses.equations import (
     NO_EQUATION_REASON,
+    Design,
     build_final_equation,
+    evaluate_design,
     label_model,
     prepare_features,
 )
@@ -90,7 +92,7 @@ def _list_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[tuple
     designs = []
     if equation.ratio == "hazard_ratio" and equation.build_design is not None and terms:
         tables = _impute_tables(context, learner, sample) if model.imputation_count else [x]
-        designs = list(map(equation.build_design, tables))
+        designs = [evaluate_design(equation, table) for table in tables]
     for index, label in enumerate(equation.labels or [""]):
         tests = [(h.predictor, h.test, wald.run_hypothesis(equation, index, h)) for h in hypotheses]
         if designs:
@@ -104,7 +106,7 @@ def _test_proportionality(
     equation: Equation,
     index: int,
     sample: Sample,
-    designs: Sequence[Array],
+    designs: Sequence[Design],
     terms: dict[str, heldout.Mask],
 ) -> list[tuple[str, str, wald.TermTest]]:
     is_slope = np.logical_or.reduce(list(terms.values()))
@@ -113,7 +115,9 @@ def _test_proportionality(
         tests = [wald.skip_test(int(mask.sum()), reason) for mask in groups.values()]
     else:
         scores = [
-            proportionality.compute_trend_scores(sample, design[:, is_slope], index + 1)
+            proportionality.compute_trend_scores(
+                sample, design._replace(values=design.values[:, is_slope]), index + 1
+            )
             for design in designs
         ]
         tests = [proportionality.run_trend_test(sample, scores, mask) for mask in groups.values()]

@@ -7,9 +7,14 @@ import numpy as np
 
 from heldout import Array, Mask, Sample
 from heldout.stats import pool_covariances
+from heldout_plugins.analyses.equations import Design
 from heldout_plugins.analyses.term_tests.wald import TermTest, run_wald_test, skip_test
-from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
-from heldout_plugins.learners.adjustment.solver import BatchSolver
+from heldout_plugins.learners.cox_likelihood import (
+    CoxLikelihood,
+    Stratum,
+    build_strata,
+    maximize_likelihood,
+)
 from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import RiskSets
 
@@ -22,27 +27,30 @@ class TrendScores(NamedTuple):
     covariance: Array  # the information, unless there is a sampling design
 
 
-def compute_trend_scores(sample: Sample, design: Array, cause: int) -> TrendScores:
+def compute_trend_scores(sample: Sample, design: Design, cause: int) -> TrendScores:
     """Fit a Cox model of `design`, and score a trend of each coefficient in Kaplan-Meier time."""
-    risk_sets = RiskSets(sample, cause)
-    columns = ((design - design.mean(axis=0)) / design.std(axis=0))[risk_sets.order]
-    solver = BatchSolver.from_rows(PartialLikelihood(sample, cause), [columns.T[None]])
-    predictor = columns @ solver.maximize(np.zeros(1), np.array(True)).coefficients[0]
-    # The Kaplan-Meier estimate just before each event time. The times decrease.
-    survival = np.cumulative_prod((risk_sets.starts / risk_sets.stops)[::-1], include_initial=True)
-    times = 1 - survival[-2::-1]
-    weighted = [risk_sets.scale_events(times**power) for power in range(3)]
-    fits = [(sets, sets.evaluate_likelihood(predictor)) for sets in weighted]
-    main, mixed, trend = (sets.compute_information(columns, fit) for sets, fit in fits)
+    columns = (design.values - design.values.mean(axis=0)) / (sds := design.values.std(axis=0))
+    strata = build_strata(sample, cause, columns, design.offset, design.strata)
+    coefficients, all_rows = maximize_likelihood(strata).coefficients, RiskSets(sample, cause)
+    # The Kaplan-Meier estimate of all strata, just before each event time.
+    survival = np.cumulative_prod((all_rows.starts / all_rows.stops)[::-1], include_initial=True)
+
+    def weight_events(stratum: Stratum, power: int) -> Stratum:
+        times = 1 - survival[np.searchsorted(all_rows.times[::-1], stratum.risk_sets.times)]
+        return stratum._replace(risk_sets=stratum.risk_sets.scale_events(times**power))
+
+    fits = [
+        CoxLikelihood.from_strata([weight_events(s, power) for s in strata], coefficients)
+        for power in range(3)
+    ]
+    main, mixed, trend = (fit.compute_information() for fit in fits)
     projection = np.linalg.solve(main, mixed)
-    first, second = (sets.compute_score_residuals(columns, fit) for sets, fit in fits[:2])
-    residuals = np.empty_like(columns)
-    residuals[risk_sets.order] = second - first @ projection
+    residuals = fits[1].compute_score_residuals() - fits[0].compute_score_residuals() @ projection
     covariance = information = trend - mixed @ projection
     if not sample.independent:
         covariance = sample.sandwich(np.eye(len(main)), residuals, np.ones(len(sample)))
     # Imputations are pooled on the scale of the raw terms, which they share.
-    scale = np.outer(sds := design.std(axis=0), sds)
+    scale = np.outer(sds, sds)
     return TrendScores(residuals.sum(axis=0) * sds, information * scale, covariance * scale)
 
 

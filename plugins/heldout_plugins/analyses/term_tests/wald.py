@@ -8,6 +8,7 @@ import scipy
 
 import heldout
 from heldout import Array, Equation, Features, Mask
+from heldout_plugins.analyses.equations import list_estimated_terms
 
 # On unit-variance terms, a direction with a smaller sd than this is rounding error.
 _RANK_TOLERANCE = 1e-7
@@ -83,7 +84,7 @@ def run_hypothesis(equation: Equation, index: int, hypothesis: Hypothesis) -> Te
         total,
         0 * total if added is None else contrasts @ added[index] @ contrasts.T,
         equation.imputation_count,
-        equation.df,
+        equation.get_df(contrasts.any(axis=0)),
     )
     return result._replace(note=result.note or hypothesis.note)
 
@@ -98,9 +99,12 @@ def explain_untestable(equation: Equation, index: int, is_tested: Mask) -> str:
 
 
 def find_terms(equation: Equation, x: Features) -> dict[str, Mask]:
-    """Return the terms that read each predictor which the equation uses."""
-    predictors = equation.term_predictors or ()
-    masks = {name: np.array([name in names for names in predictors]) for name in x.names}
+    """Return the terms, other than offsets, that read each predictor which has any."""
+    predictors = list_estimated_terms(equation)
+    masks = {
+        name: np.array([name in predictors.get(term, ()) for term in equation.terms], dtype=bool)
+        for name in x.names
+    }
     return {name: mask for name, mask in masks.items() if mask.any()}
 
 

@@ -74,12 +74,12 @@ class AdjustableRegression(Regression):
         return self.shrinkage is None and self.selection is None
 
     @abc.abstractmethod
-    def list_likelihoods(self, sample: Sample) -> Sequence[BatchLikelihood]:
+    def list_likelihoods(self, sample: Sample, terms: Terms) -> Sequence[BatchLikelihood]:
         """Return the likelihood of each linear predictor."""
 
     @abc.abstractmethod
     def build_model(
-        self, sample: Sample, terms: Terms, designs: Array, coefficients: Array
+        self, samples: Sequence[Sample], terms: Terms, designs: Array, coefficients: Array
     ) -> RegressionModel:
         """Return the model with these `coefficients`, given the design in each imputation."""
 
@@ -97,9 +97,9 @@ class AdjustableRegression(Regression):
         return full_model and self._adjust(full_model, samples, seed)
 
     def _adjust(self, full: heldout.Model, samples: Sequence[Sample], seed: int) -> AdjustedModel:
-        sample, likelihoods = samples[0], self.list_likelihoods(samples[0])
         assert isinstance(full, RegressionModel)
-        terms, equation = full.terms, full.build_equation()
+        sample, terms, equation = samples[0], full.terms, full.build_equation()
+        likelihoods = zip(*(self.list_likelihoods(each, terms) for each in samples), strict=True)
         if not terms.intercept.any():
             raise heldout.SettingsError(
                 f"`shrinkage` and `selection` need an intercept, which formula={self.formula!r} "
@@ -107,12 +107,12 @@ class AdjustableRegression(Regression):
             )
         designs = np.array([terms.build_design(each.x) for each in samples])
         procedures = [
-            Procedure(likelihood, sample, terms, designs, *_expand_covariances(terms, equation, k))
-            for k, likelihood in enumerate(likelihoods)
+            Procedure(parts, sample, terms, designs, *_expand_covariances(terms, equation, k))
+            for k, parts in enumerate(likelihoods)
         ]
         results = [p.run(self.selection is not None, self.shrinkage, seed) for p in procedures]
         coefficients = np.array([result.coefficients for result in results])
-        model = self.build_model(sample, attrs.evolve(terms, rotation=None), designs, coefficients)
+        model = self.build_model(samples, attrs.evolve(terms, rotation=None), designs, coefficients)
         messages = [f"in the full model, {note}" for note in full.notes()]
         for label, result in zip(equation.labels or [""], results, strict=True):
             scope = label and f" for the cause {label!r}"
@@ -140,9 +140,10 @@ def _expand_covariances(terms: Terms, equation: heldout.Equation, index: int) ->
         np.zeros((2, *2 * [len(terms.names)])),
         np.isin(terms.names, equation.terms),
     )
-    cells = np.ix_(is_listed, is_listed)
-    matrices[0][cells] = np.nan if equation.covariance is None else equation.covariance[index]
+    # The offsets are the equation's last terms.
+    cells, block = np.ix_(is_listed, is_listed), (index, *2 * [slice(is_listed.sum())])
+    matrices[0][cells] = np.nan if equation.covariance is None else equation.covariance[block]
     if equation.imputation_covariance is not None:
-        matrices[1][cells] = equation.imputation_covariance[index]
+        matrices[1][cells] = equation.imputation_covariance[block]
     matrices[0, np.isin(terms.names, terms.aliased)] = np.nan
     return matrices

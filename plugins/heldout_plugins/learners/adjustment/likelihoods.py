@@ -1,12 +1,13 @@
 """Log likelihoods with their derivatives, for a batch of bootstrap replicates at once."""
 
 import abc
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from heldout import Array, Index, Sample
-from heldout_plugins.learners.risk_sets import RiskSets, compute_hazard_ratios
+from heldout_plugins.learners.risk_sets import RiskSets, compute_hazard_ratios, split_strata
 
 
 class Evaluation(NamedTuple):
@@ -23,12 +24,15 @@ class BatchLikelihood(abc.ABC):
     Attributes:
         order: The sample's row indices, in the order of every per-row argument.
         has_intercept: Whether the likelihood depends on a constant in the linear predictor.
+        strata: The indices in `order` of each stratum's rows. Empty if there is one stratum.
     """
 
     has_intercept = True
+    strata: Sequence[Index] = ()
 
-    def __init__(self, sample: Sample, order: Index | None = None) -> None:
+    def __init__(self, sample: Sample, offset: Array, order: Index | None = None) -> None:
         self.order = np.arange(len(sample)) if order is None else order
+        self._offset = offset[self.order]
         self._y, self._weights = sample.y[self.order], sample.case_weights[self.order]
 
     @abc.abstractmethod
@@ -36,7 +40,7 @@ class BatchLikelihood(abc.ABC):
         """Evaluate the likelihood, and its derivatives in the coefficients of `columns`.
 
         Args:
-            predictors: The linear predictors, shape (replicates, rows).
+            predictors: The linear predictors without the offset, shape (replicates, rows).
             counts: How many times each replicate holds each row, in the same shape.
             columns: The transposed design, shape (1 or replicates, k, rows).
         """
@@ -49,7 +53,8 @@ def _evaluate_rows(values: Array, residuals: Array, variances: Array, columns: A
 
 class BinomialLikelihood(BatchLikelihood):
     def evaluate(self, predictors: Array, counts: Index, columns: Array) -> Evaluation:
-        weights, totals = counts * self._weights, 1 + (odds := compute_hazard_ratios(predictors))
+        odds = compute_hazard_ratios(predictors + self._offset)
+        weights, totals = counts * self._weights, 1 + odds
         p = odds / totals
         values = np.vecdot(weights, np.log(np.where(self._y == 1, p, 1 / totals)))
         return _evaluate_rows(values, weights * (self._y - p), weights * p / totals, columns)
@@ -59,7 +64,7 @@ class NormalLikelihood(BatchLikelihood):
     """The variance is profiled out. The derivatives hold it fixed, so one Newton step suffices."""
 
     def evaluate(self, predictors: Array, counts: Index, columns: Array) -> Evaluation:
-        weights, residuals = counts * self._weights, self._y - predictors
+        weights, residuals = counts * self._weights, self._y - self._offset - predictors
         totals = weights.sum(axis=1)
         variances = (np.vecdot(weights, residuals**2) / totals).clip(1e-16 * self._y.var() + 1e-99)
         weights /= variances[:, None]
@@ -72,13 +77,15 @@ class PartialLikelihood(BatchLikelihood):
 
     has_intercept = False
 
-    def __init__(self, sample: Sample, cause: int) -> None:
-        self._sets = RiskSets(sample, cause)
-        super().__init__(sample, self._sets.order)
+    def __init__(
+        self, sample: Sample, offset: Array, cause: int, rows: Index | None = None
+    ) -> None:
+        self._sets = RiskSets(sample, cause, rows)
+        super().__init__(sample, offset, self._sets.order)
         self._is_event = self._y == cause
 
     def evaluate(self, predictors: Array, counts: Index, columns: Array) -> Evaluation:
-        ratios, weights = compute_hazard_ratios(predictors), counts * self._weights
+        ratios, weights = compute_hazard_ratios(predictors + self._offset), counts * self._weights
         risks, observed = weights * ratios, weights * self._is_event
         # Efron's method has a term for each event. `cells` is its replicate and time, flattened.
         tie_counts = self._sum_rows(counts)[1].ravel()
@@ -111,3 +118,32 @@ class PartialLikelihood(BatchLikelihood):
         sums = np.cumulative_sum(values, axis=-1, include_initial=True)
         whole = sums.take(self._sets.stops, axis=-1)
         return whole, whole - sums.take(self._sets.starts, axis=-1)
+
+
+class _SummedLikelihood(BatchLikelihood):
+    """The sum of the strata's partial likelihoods. Its `order` does not depend on the strata."""
+
+    has_intercept = False
+
+    def __init__(self, sample: Sample, offset: Array, cause: int, strata: Sequence[Index]) -> None:
+        super().__init__(sample, offset)
+        self._parts = [PartialLikelihood(sample, offset, cause, rows) for rows in strata]
+        self.strata = strata
+
+    def evaluate(self, predictors: Array, counts: Index, columns: Array) -> Evaluation:
+        parts = (
+            part.evaluate(
+                predictors[:, part.order], counts[:, part.order], columns[..., part.order]
+            )
+            for part in self._parts
+        )
+        return Evaluation(*(np.sum(values, axis=0) for values in zip(*parts, strict=True)))
+
+
+def build_partial_likelihood(
+    sample: Sample, offset: Array, cause: int, strata: Index
+) -> BatchLikelihood:
+    """Return Cox's likelihood of `cause`, where `strata` has a code for each row."""
+    if len(groups := split_strata(strata)) == 1:
+        return PartialLikelihood(sample, offset, cause)
+    return _SummedLikelihood(sample, offset, cause, groups)

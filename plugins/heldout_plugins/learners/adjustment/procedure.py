@@ -1,6 +1,7 @@
 """Selection and then shrinkage of one linear predictor."""
 
 import functools
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import attrs
@@ -39,6 +40,7 @@ class Procedure:
     """The rows and the full model of one linear predictor.
 
     Attributes:
+        likelihoods: That of each imputation. They have the same `order`.
         sample: The rows, whose counts are all 1.
         designs: The centred design of `terms` in each imputation, shape (imputations, rows, k).
         covariance: That of the full model's slopes, allowing for the sampling design and for
@@ -46,7 +48,7 @@ class Procedure:
         imputation_covariance: Its part that is due to imputation.
     """
 
-    likelihood: BatchLikelihood
+    likelihoods: Sequence[BatchLikelihood]
     sample: Sample
     terms: Terms
     designs: Array
@@ -63,9 +65,10 @@ class Procedure:
             )
             is_dropped = self._list_dropped_columns(~is_kept[0] @ groups.members)
         if len(self.designs) > 1:  # Rubin's estimate is the mean of separate fits
-            solver = BatchSolver.from_rows(self.likelihood, [self._columns])
-            fits = solver.maximize(coefficients, self._is_free & ~is_dropped)
-            coefficients = fits.coefficients.mean(axis=0, keepdims=True)
+            pairs = zip(self.likelihoods, self._columns[:, None], strict=True)
+            solvers = (BatchSolver.from_rows([part], [columns]) for part, columns in pairs)
+            estimates = [s.maximize(coefficients, self._is_free & ~is_dropped) for s in solvers]
+            coefficients = np.mean([fit.coefficients for fit in estimates], axis=0)
         if not coefficients[0, self._is_slope].any() or shrinkage is None:
             return Adjustment(coefficients[0] / self._scale, 1.0, is_dropped)
         if shrinkage == "bootstrap":
@@ -87,7 +90,7 @@ class Procedure:
     @functools.cached_property
     def _columns(self) -> Array:
         """The designs as the solver takes them: scaled, sorted and transposed."""
-        return np.ascontiguousarray((self.designs[:, self.likelihood.order] / self._scale).mT)
+        return np.ascontiguousarray((self.designs[:, self.likelihoods[0].order] / self._scale).mT)
 
     @property
     def _is_slope(self) -> Mask:
@@ -95,14 +98,17 @@ class Procedure:
 
     @property
     def _is_intercept(self) -> Mask:
-        return ~self._is_slope & self.likelihood.has_intercept
+        return ~self._is_slope & self.likelihoods[0].has_intercept
 
     @functools.cached_property
     def _is_free(self) -> Mask:
         """The full model's columns. As in R, one that follows from earlier columns is left out."""
         is_free = self._is_slope | self._is_intercept
-        if self.terms.aliased_count:
-            gram = self._columns[0] @ self._columns[0].T / len(self.sample)
+        if (strata := self.likelihoods[0].strata) or self.terms.aliased_count:
+            columns = self._columns[0].copy()
+            for rows in strata:  # a stratum's baseline absorbs its means
+                columns[:, rows] -= columns[:, rows].mean(axis=1, keepdims=True)
+            gram = columns @ columns.T / len(self.sample)
             for j in np.argsort(self._is_slope, kind="stable"):
                 if gram[j, j] > _ALIASING_TOLERANCE:
                     gram -= np.outer(gram[j], gram[j] / gram[j, j])
@@ -112,7 +118,7 @@ class Procedure:
 
     @functools.cached_property
     def _solver(self) -> BatchSolver:
-        return BatchSolver.from_rows(self.likelihood, list(self._columns[:, None]))
+        return BatchSolver.from_rows(self.likelihoods, list(self._columns[:, None]))
 
     @functools.cached_property
     def _full_fit(self) -> Fits:
@@ -152,7 +158,7 @@ class Procedure:
         The replicates are divided among the imputations, and each treats its own as complete.
         """
         units, groups = (
-            self.sample.units[self.likelihood.order],
+            self.sample.units[self.likelihoods[0].order],
             self._group_columns(is_pooled=False),
         )
         unit_count, slopes = int(units.max()) + 1, []
@@ -160,19 +166,17 @@ class Procedure:
         start = self._full_fit.coefficients * np.isfinite(self.covariance).all()
         share = -(-_REPLICATE_COUNT // len(self.designs))
         batch_size = max(_MAX_DRAWN_CELLS // len(units), 1)
-        for columns in self._columns:
+        for likelihood, columns in zip(self.likelihoods, self._columns, strict=True):
             for first in range(0, share, batch_size):
                 draws = rng.integers(unit_count, size=(min(batch_size, share - first), unit_count))
                 counts = np.array([np.bincount(row, minlength=unit_count)[units] for row in draws])
-                solver = BatchSolver(self.likelihood, [columns[None]], counts, _REPLICATE_TOLERANCE)
+                solver = BatchSolver([likelihood], [columns[None]], counts, _REPLICATE_TOLERANCE)
                 coefficients = (fits := solver.maximize(start, self._is_free)).coefficients
                 if has_selection:
                     coefficients, _ = solver.select_backward(
                         fits, self._is_free, groups, is_screened=True
                     )
-                slopes += fit_slopes(
-                    self.likelihood, coefficients * self._is_slope @ columns
-                ).tolist()
+                slopes += fit_slopes(likelihood, coefficients * self._is_slope @ columns).tolist()
         # If every replicate drops every predictor, no slope has any support.
         return float(np.nanmean(slopes)) if not np.isnan(slopes).all() else 0.0
 
@@ -185,7 +189,7 @@ def fit_slopes(likelihood: BatchLikelihood, predictors: Array) -> Array:
         rows = (rows - rows.mean(axis=1, keepdims=True)) / sds[:, None]
         columns = np.stack([rows, np.ones_like(rows)][: 1 + likelihood.has_intercept], axis=1)
         start = sds[:, None] * (np.arange(columns.shape[1]) == 0)
-        solver = attrs.evolve(BatchSolver.from_rows(likelihood, [columns]), tolerance=1e-4)
+        solver = attrs.evolve(BatchSolver.from_rows([likelihood], [columns]), tolerance=1e-4)
         slopes[is_defined] = solver.maximize(start, np.array(True)).coefficients[:, 0] / sds
     return slopes
 

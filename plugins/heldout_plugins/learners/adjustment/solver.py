@@ -42,21 +42,21 @@ class BatchSolver:
     """Maximizes the likelihood of each replicate.
 
     Attributes:
-        designs: The transposed design in each imputation, shape (1 or replicates, k, rows). The
-            likelihood is the mean over them.
+        likelihoods: That of each imputation. Their mean is maximized.
+        designs: The transposed design in each imputation, shape (1 or replicates, k, rows).
         counts: How many times each replicate holds each row.
         tolerance: A fit ends with the step that is to raise its log likelihood by less than this.
     """
 
-    likelihood: BatchLikelihood
+    likelihoods: Sequence[BatchLikelihood]
     designs: Sequence[Array]
     counts: Index
     tolerance: float = 1e-9
 
     @classmethod
-    def from_rows(cls, likelihood: BatchLikelihood, designs: Sequence[Array]) -> Self:
+    def from_rows(cls, likelihoods: Sequence[BatchLikelihood], designs: Sequence[Array]) -> Self:
         """Return the solver of replicates that hold each row once."""
-        return cls(likelihood, designs, np.ones(designs[0].shape[::2], dtype=np.intp))
+        return cls(likelihoods, designs, np.ones(designs[0].shape[::2], dtype=np.intp))
 
     def maximize(self, start: Array, is_free: Mask, replicates: Index | None = None) -> Fits:
         """Fit the coefficients that are `is_free`, and hold the others at `start`.
@@ -93,18 +93,19 @@ class BatchSolver:
     ) -> Evaluation:
         """Evaluate each of `replicates` at its row of `coefficients`."""
 
-        def evaluate_batch(design: Array, batch: slice) -> Evaluation:
+        def evaluate_batch(index: int, batch: slice) -> Evaluation:
+            likelihood, design = self.likelihoods[index], self.designs[index]
             columns = design if len(design) == 1 else design[replicates[batch]]
             predictors = np.vecmat(coefficients[batch], columns)
             columns = columns if has_derivatives else columns[:, :0]
-            return self.likelihood.evaluate(predictors, self.counts[replicates[batch]], columns)
+            return likelihood.evaluate(predictors, self.counts[replicates[batch]], columns)
 
         _, column_count, row_count = self.designs[0].shape
         size = max(_MAX_BATCH_CELLS // (row_count * (column_count if has_derivatives else 1)), 1)
         batches = [slice(start, start + size) for start in range(0, len(replicates), size)]
         imputations = [
-            [np.concatenate(p) for p in zip(*(evaluate_batch(d, b) for b in batches), strict=True)]
-            for d in self.designs
+            [np.concatenate(p) for p in zip(*(evaluate_batch(i, b) for b in batches), strict=True)]
+            for i in range(len(self.designs))
         ]
         return Evaluation(*(np.mean(part, axis=0) for part in zip(*imputations, strict=True)))
 

@@ -17,7 +17,10 @@ def list_definitions(formula: FittedFormula) -> list[str]:
     for factor, state in formula.factors.items():
         _, function, argument = split_call(factor, formula.text)
         lines += _define_factor(factor, argument if function == "C" else factor, state, formula)
-    if any(len(term.factors) > 1 for term in parse_formula(formula.text).terms):
+    parsed = parse_formula(formula.text)
+    for offset in parsed.offsets:
+        lines.append(f"{offset} = {split_call(offset, formula.text)[2]}")
+    if any(len(term.factors) > 1 for term in parsed.terms):
         lines.append("# a:b is the product of a and b.")
     return lines
 

@@ -33,8 +33,7 @@ _FUNCTION_REMEDIES = {
         "interaction": "Write a:b.",
         "as.numeric as.integer int float": "Write I(1 * x).",
         "is.na isna isnull": "Use imputer='median' without `formula`, or add an indicator column.",
-        "offset": "Write the term without offset(), which estimates its coefficient.",
-        "strata strat": "Write C(x) to adjust for a factor, with one baseline for all its levels.",
+        "strata strat": "Write strata(x) as a term of its own, in the formula of 'cox'.",
         "cluster frailty": "Name the column in the setting `cluster`.",
     }.items()
     for name in names.split()
@@ -48,7 +47,10 @@ _SYNTAX_CAUSES = {
     r"\$": "'$' is R's. Write the column's name alone.",
     r"%in%": "%in% is R's. Write np.isin(x, ['a', 'b']).",
     r"%/?%": "%% and %/% are R's. Write % and // within I().",
-    r"\(\s*[01]\b[^()]*\|": "random effects are not supported. Write C(x), or set `cluster`.",
+    r"\(\s*[01]\b[^()]*\|": (
+        "a formula has no random effects. For a random intercept, use the learner "
+        '{"name": "mixed", "group": "site"}.'
+    ),
     r"&&|\|\|": "&& and || are R's. Write I((a > 0) & (b > 0)), or | for 'or'.",
     r"!(?!=)": "'!' is R's negation. Write I(~(a > 0)).",
     r"(?<![\w.)])\.(?![\w.])": (

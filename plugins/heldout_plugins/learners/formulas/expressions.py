@@ -55,6 +55,7 @@ _UFUNCS = (
 _FUNCTIONS: dict[str, tuple[Any, int]] = {
     "I": (lambda x: x, 1),
     "C": (CategoricalTerm, 1),
+    "offset": (lambda x: _to_float(x), 1),
     "np.where": (lambda condition, x, y: _mark_undefined(np.where(condition, x, y), condition), 3),
     "np.clip": (lambda x, a_min, a_max: np.clip(_to_float(x), a_min, a_max), 3),
     "np.round": (lambda x, decimals=0: np.round(_to_float(x), decimals), 1),
@@ -100,7 +101,7 @@ class ExpressionCompiler:
     Attributes:
         aliases: Maps an identifier to the backtick-quoted column name that it replaced.
         variables: The columns that the compiled expressions read.
-        declared_factors: Those that are the argument of C().
+        declared_factors: Those that are the argument of C() or strata().
         unsaveable: The functions that they call but that a saved formula cannot use.
     """
 
@@ -109,7 +110,7 @@ class ExpressionCompiler:
     declared_factors: set[str] = attrs.field(factory=set)
     unsaveable: set[str] = attrs.field(factory=set)
 
-    def compile_column(self, identifier: str) -> Evaluator:
+    def _compile_column(self, identifier: str) -> Evaluator:
         name = self.aliases.get(identifier, identifier)
         self.variables.add(name)
         return lambda scope: scope.columns[name]
@@ -117,7 +118,7 @@ class ExpressionCompiler:
     def compile_node(self, node: ast.expr) -> Evaluator:
         """Return the evaluator of `node`. Raises `SettingsError` for unsupported syntax."""
         if (identifier := get_column_identifier(node)) is not None:
-            return self.compile_column(identifier)
+            return self._compile_column(identifier)
         match node:
             case ast.Constant(str() | int() | float() | None as value):
                 return lambda scope: value

@@ -1,8 +1,9 @@
 """A formula with what it learned from the training rows, held as JSON-compatible values."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import heldout
-from heldout import Array, Features, Sample
-from heldout_plugins.learners.formulas.expressions import Scope
+from heldout import Array, Features, Index, Sample
+from heldout_plugins.learners.formulas.expressions import Evaluator, Scope
 from heldout_plugins.learners.formulas.factors import CategoricalTerm, FactorColumns, FactorSchema
 from heldout_plugins.learners.formulas.inspection import rewrite_powers
 from heldout_plugins.learners.formulas.layout import get_layout
@@ -33,6 +34,7 @@ class FittedFormula:
         factors: The levels of each categorical term, and their training proportions.
         names: The design matrix's column names.
         term_predictors: The predictors that each column reads. Empty if that was not recorded.
+        strata: For each stratum of the training rows, the level of each argument of strata().
     """
 
     text: str
@@ -40,6 +42,7 @@ class FittedFormula:
     factors: dict[str, State]
     names: tuple[str, ...]
     term_predictors: tuple[tuple[str, ...], ...] = attrs.field(default=(), kw_only=True)
+    strata: tuple[tuple[Any, ...], ...] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def from_sample(cls, text: str, sample: Sample) -> Self:
@@ -49,7 +52,9 @@ class FittedFormula:
         layout = get_layout(formula.text, formula._evaluate_factors(rows.x, rows.case_weights))
         names = rows.x.names
         predictors = tuple(tuple(n for n in names if n in read) for read in layout.variables)
-        return attrs.evolve(formula, names=layout.names, term_predictors=predictors)
+        formula.build_offsets(rows.x, is_training=True)
+        strata = formula._list_strata(rows.x, is_training=True)[0]
+        return attrs.evolve(formula, names=layout.names, term_predictors=predictors, strata=strata)
 
     def list_spline_terms(self) -> list[str]:
         """Return the columns that hold part of a spline's or a polynomial's basis."""
@@ -58,7 +63,9 @@ class FittedFormula:
         return [name for name in self.names if any(f"{basis}[" in name for basis in bases)]
 
     def has_levels_of(self, sample: Sample) -> bool:
-        """Return whether each categorical term has exactly its learned levels in `sample`."""
+        """Return whether `sample` has exactly the learned strata and levels of each term."""
+        if set(self._list_strata(sample.x)[0]) != set(self.strata):
+            return False
         factors = self.factors and self.from_sample(self.text, sample).factors
         return all(state["levels"] == factors[key]["levels"] for key, state in self.factors.items())
 
@@ -72,19 +79,27 @@ class FittedFormula:
             )
         with np.errstate(all="ignore"):
             matrix = layout.build_matrix(factors, len(x))
-        if not (is_finite := np.isfinite(matrix)).all():
-            index = is_finite.all(axis=0).argmin()
-            raise heldout.DataError(
-                f"Term {names[index]!r} of `formula` is not finite in "
-                f"{np.count_nonzero(~is_finite[:, index])} rows. Correct the values outside its "
-                "domain, such as 0 in a logarithm or a divisor, or change the term."
-            )
-        return matrix
+        return _require_finite(matrix, names)
+
+    def build_offsets(self, x: Features, *, is_training: bool = False) -> Array:
+        """Return the value of each call of offset(), shape (rows, offsets)."""
+        offsets = parse_formula(self.text).offsets
+        matrix = np.empty((len(x), len(offsets)))
+        for j, value in enumerate(self._evaluate_expressions(offsets, x, is_training)):
+            matrix[:, j] = value
+        return _require_finite(matrix, list(offsets))
+
+    def assign_strata(self, x: Features) -> Index:
+        """Return each row's index in `strata`, or -1 if no training row is in its stratum."""
+        strata, codes = self._list_strata(x)
+        indices = {levels: index for index, levels in enumerate(self.strata)}
+        return np.array([indices.get(levels, -1) for levels in strata], np.intp)[codes]
 
     def get_state(self) -> State:
         """Return JSON-compatible values. Raises `SettingsError` if they could not be loaded."""
         _check_saveable(self.text)
         state = attrs.asdict(self, recurse=False) | {"names": list(self.names)}
+        state["strata"] = list(map(list, self.strata))
         return copy.deepcopy(state | {"term_predictors": list(map(list, self.term_predictors))})
 
     @classmethod
@@ -97,6 +112,7 @@ class FittedFormula:
                 state["factors"],
                 tuple(state["names"]),
                 term_predictors=tuple(map(tuple, state.get("term_predictors", ()))),
+                strata=tuple(map(tuple, state.get("strata", ()))),
             )
             _check_saveable(formula.text)
             formula._check_states()
@@ -119,23 +135,48 @@ class FittedFormula:
             if not is_aligned or not math.isclose(proportions.sum(), 1):
                 raise ValueError(f"{key} must have distinct levels whose proportions sum to 1")
 
+    def _list_strata(
+        self, x: Features, *, is_training: bool = False
+    ) -> tuple[tuple[tuple[Any, ...], ...], Index]:
+        """Return the distinct strata of `x`, and each row's index among them."""
+        if not (stratifiers := parse_formula(self.text).stratifiers):
+            return (), np.zeros(len(x), np.intp)
+        terms = []
+        values = self._evaluate_expressions(stratifiers, x, is_training)
+        for name, value in zip(stratifiers, values, strict=True):
+            with _explain_errors(f"strata({name})"):
+                is_term = isinstance(value, CategoricalTerm)
+                terms.append(_require_levels(value if is_term else CategoricalTerm(value)).values)
+        cells, codes = np.unique([term.codes for term in terms], axis=1, return_inverse=True)
+        labels = (t.categories[row].tolist() for t, row in zip(terms, cells, strict=True))
+        return tuple(zip(*labels, strict=True)), codes.ravel()
+
+    def _evaluate_expressions(
+        self, evaluators: Mapping[str, Evaluator], x: Features, is_training: bool
+    ) -> Iterator[Any]:
+        variables = parse_formula(self.text).factor_variables
+        required = {variable for name in evaluators for variable in variables[name]}
+        columns = {
+            column.name: column.decode(values)
+            for column, values in zip(x.columns, x.values.T, strict=True)
+            if column.name in required
+        }
+        scope = Scope(columns, self.transforms, is_training)
+        for name, evaluate in evaluators.items():
+            with _explain_errors(name):
+                value = evaluate(scope)
+            yield value
+
     def _evaluate_factors(
         self, x: Features, weights: Array | None = None
     ) -> dict[str, FactorColumns]:
         """Return the columns of each factor. Given training `weights`, first learn the states."""
         parsed = parse_formula(self.text)
-        variables = parsed.variables
-        columns = {
-            column.name: column.decode(values)
-            for column, values in zip(x.columns, x.values.T, strict=True)
-            if column.name in variables
-        }
-        scope = Scope(columns, self.transforms, weights is not None)
+        expressions = self._evaluate_expressions(parsed.evaluators, x, weights is not None)
         values, widths = {}, {}
-        for name, evaluate in parsed.evaluators.items():
-            try:
-                with np.errstate(all="ignore"):  # `build_design` reports non-finite values
-                    value = _convert_value(evaluate(scope), len(x))
+        for name, expression in zip(parsed.evaluators, expressions, strict=True):
+            with _explain_errors(name):
+                value = _convert_value(expression, len(x))
                 if isinstance(value, CategoricalTerm):
                     if weights is not None:
                         value.check_order(x.columns)
@@ -144,16 +185,34 @@ class FittedFormula:
                     value = value.encode(self.factors[name])
                 else:
                     widths[name] = len(value.columns)
-            except Exception as error:
-                raise heldout.DataError(
-                    f"The term {name} of `formula` cannot be computed: {error}"
-                ) from error
             values[name] = value
             _check_column_count(sum(widths.values()))
         _check_column_count(
             sum(math.prod(widths.get(f.expr, 1) for f in term.factors) for term in parsed.terms)
         )
         return values
+
+
+@contextlib.contextmanager
+def _explain_errors(term: str) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # `_require_finite` reports non-finite values
+            yield
+    except Exception as error:
+        raise heldout.DataError(
+            f"The term {term} of `formula` cannot be computed: {error}"
+        ) from error
+
+
+def _require_finite(matrix: Array, names: Sequence[str]) -> Array:
+    if not (is_finite := np.isfinite(matrix)).all():
+        index = is_finite.all(axis=0).argmin()
+        raise heldout.DataError(
+            f"Term {names[index]!r} of `formula` is not finite in "
+            f"{np.count_nonzero(~is_finite[:, index])} rows. Correct the values outside its "
+            "domain, such as 0 in a logarithm or a divisor, or change the term."
+        )
+    return matrix
 
 
 def _convert_value(value: Any, row_count: int) -> CategoricalTerm | FactorColumns:
@@ -164,7 +223,10 @@ def _convert_value(value: Any, row_count: int) -> CategoricalTerm | FactorColumn
         value = value if np.ndim(value) else np.full(row_count, value)
         if pd.api.types.is_numeric_dtype(value.dtype):
             return FactorColumns(FactorSchema(), np.asarray(value, np.float64)[None])
-    term = value if isinstance(value, CategoricalTerm) else CategoricalTerm(value)
+    return _require_levels(value if isinstance(value, CategoricalTerm) else CategoricalTerm(value))
+
+
+def _require_levels(term: CategoricalTerm) -> CategoricalTerm:
     if missing_count := (term.values.codes < 0).sum():
         raise ValueError(f"it has no level in {missing_count} rows.")
     return term

@@ -17,11 +17,16 @@ lazy from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 import heldout
 from heldout_plugins.learners.formulas.diagnostics import describe_parser_error
-from heldout_plugins.learners.formulas.expressions import Evaluator, ExpressionCompiler
+from heldout_plugins.learners.formulas.expressions import (
+    Evaluator,
+    ExpressionCompiler,
+    get_column_identifier,
+)
 
 MAX_COLUMN_COUNT = 10_000
 _MAX_TEXT_LENGTH = 20_000
 _MAX_INTERACTION_ORDER = 8
+_SPECIAL_FUNCTIONS = ("offset", "strata")
 _QUOTED_PATTERN = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 _ALIAS_PATTERN = re.compile(r"_quoted_\d+_")
 
@@ -32,11 +37,13 @@ class ParsedFormula:
 
     Attributes:
         response: The name on the left side, or None.
-        terms: formulaic's terms of the right side, in which each factor is a lookup of its text.
-        evaluators: The evaluator of each factor, by its text.
-        factor_variables: The columns that each factor reads, by its text.
-        declared_factors: The columns that are the argument of C().
+        terms: formulaic's terms that have coefficients. Each factor is a lookup of its text.
+        evaluators: The evaluator of each of their factors, by its text.
+        factor_variables: The columns that each factor, offset or stratifier reads, by its text.
+        declared_factors: The columns that are the argument of C() or strata().
         unsaveable: The functions that it calls but that a saved formula cannot use.
+        offsets: The evaluator of each call of offset(), by its text.
+        stratifiers: The evaluator of each argument of strata(), by its text.
     """
 
     response: str | None
@@ -45,6 +52,8 @@ class ParsedFormula:
     factor_variables: Mapping[str, frozenset[str]]
     declared_factors: frozenset[str]
     unsaveable: frozenset[str]
+    offsets: Mapping[str, Evaluator]
+    stratifiers: Mapping[str, Evaluator]
 
     @property
     def variables(self) -> frozenset[str]:
@@ -89,21 +98,32 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
     parsed = formulaic.Formula(text, _parser=parser)
     response = str(parsed.lhs[0]) if hasattr(parsed, "lhs") else None
     compiler, evaluators = ExpressionCompiler(aliases), dict[str, Evaluator]()
-    factor_variables = {}
+    factor_variables, offsets, stratifiers = {}, dict[str, Evaluator](), dict[str, Evaluator]()
+
+    def compile_expression(source: str, node: ast.expr, destination: dict[str, Evaluator]) -> str:
+        name = restore_quoted_names(source, aliases)
+        compiler.variables.clear()
+        destination[name] = compiler.compile_node(node)
+        factor_variables[name] = frozenset(compiler.variables)
+        return name
 
     def compile_factor(factor: Any) -> Any:
         if factor.eval_method is Factor.EvalMethod.LITERAL:
             return factor
-        name = restore_quoted_names(factor.expr, aliases)
-        compiler.variables.clear()
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
-            evaluators[name] = compiler.compile_column(factor.expr)
-        else:
-            evaluators[name] = compiler.compile_node(ast.parse(factor.expr, mode="eval").body)
-        factor_variables[name] = frozenset(compiler.variables)
+        name = compile_expression(factor.expr, _parse_factor(factor), evaluators)
         return Factor(name, eval_method="lookup")
 
-    terms = [Term(map(compile_factor, term.factors)) for term in getattr(parsed, "rhs", parsed)]
+    terms = []
+    for term in getattr(parsed, "rhs", parsed):
+        if (call := _find_special_call(term)) is None:
+            terms.append(Term(map(compile_factor, term.factors)))
+        elif ast.unparse(call.func) == "offset":
+            compile_expression(term.factors[0].expr, call, offsets)
+        else:
+            for argument in call.args:
+                compile_expression(ast.unparse(argument), argument, stratifiers)
+                if column := get_column_identifier(argument):
+                    compiler.declared_factors.add(aliases.get(column, column))
     if not terms or max(len(term.factors) for term in terms) > _MAX_INTERACTION_ORDER:
         raise ValueError(f"it must have terms, of at most {_MAX_INTERACTION_ORDER} factors each.")
     return ParsedFormula(
@@ -113,7 +133,36 @@ def _compile_formula(text: str, aliases: Mapping[str, str]) -> ParsedFormula:
         factor_variables,
         frozenset(compiler.declared_factors),
         frozenset(compiler.unsaveable),
+        offsets,
+        stratifiers,
     )
+
+
+def _parse_factor(factor: Any) -> ast.expr:
+    is_expression = factor.eval_method is Factor.EvalMethod.PYTHON
+    return ast.parse(factor.expr, mode="eval").body if is_expression else ast.Name(factor.expr)
+
+
+def _find_special_call(term: Any) -> ast.Call | None:
+    """Return `term` if it is a call of offset() or strata(). Raises if it only contains one."""
+    roots = list(map(_parse_factor, term.factors))
+    calls = [
+        node
+        for root in roots
+        for node in ast.walk(root)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in _SPECIAL_FUNCTIONS
+    ]
+    if not calls:
+        return None
+    name = ast.unparse(calls[-1].func)
+    if calls != roots or len(calls) > 1:
+        remedy = " For a slope in each stratum, write strata(g) + x + x:C(g)." * (name == "strata")
+        raise heldout.SettingsError(
+            f"{name}() must be a term of its own, and not in an interaction or a function.{remedy}"
+        )
+    if calls[0].keywords or not calls[0].args:
+        raise heldout.SettingsError(f"{name}() takes a column or an expression, and no options.")
+    return calls[0]
 
 
 def _check_left_side(text: str) -> None:

@@ -108,9 +108,10 @@ def _check_declared_factors(inspector: Inspector) -> Iterator[str]:
     parsed = parse_formula(inspector.text)
     for name in sorted(parsed.declared_factors & parsed.evaluators.keys()):
         if not is_text_factor(inspector.evaluate_node(ast.Name(name))):
+            function = "strata" if name in parsed.stratifiers else "C"
             yield (
-                f"C({name}) makes {name} a factor in every term, but it also occurs without C(). "
-                f"Write C({name}) there too, or I(1 * {name}) for its numeric value."
+                f"{function}({name}) makes {name} a factor in every term, but it also occurs "
+                f"without C(). Write C({name}) there too, or I(1 * {name}) for its numeric value."
             )
 
 
