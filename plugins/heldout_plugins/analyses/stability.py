@@ -48,7 +48,7 @@ class Stability(heldout.Analysis):
         sample = targets.get_training_sample(context)
         # The refits' predictions of all the rows are shared with other analyses.
         x = None if len(tracked.indices) == len(sample) else sample.x.take(tracked.indices)
-        return heldout.RefitPlan(partial(_predict_rows, x), tracked.predicted.size)
+        return heldout.RefitPlan(partial(_predict_rows, context.outcome, x), tracked.predicted.size)
 
     def run(self, context: heldout.AnalysisContext) -> heldout.AnalysisOutput:
         notes = targets.describe_omissions(context, self.name, context.refit_values)
@@ -114,8 +114,10 @@ def _track_rows(context: heldout.AnalysisContext, learner: str) -> _TrackedRows:
     return _TrackedRows(indices, weights, predicted[indices])
 
 
-def _predict_rows(x: heldout.Features | None, refit: heldout.Refit) -> Array:
-    return targets.compute_targets(refit.predict(x), refit.sample.outcome.horizons)
+def _predict_rows(
+    outcome: heldout.OutcomeType, x: heldout.Features | None, refit: heldout.Refit
+) -> Array:
+    return targets.compute_targets(refit.predict(x), outcome)
 
 
 def _tabulate_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[pd.DataFrame]:
@@ -130,7 +132,7 @@ def _tabulate_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[p
         refitted = np.full((1, *predicted.shape), np.nan)
     lower, upper = np.quantile(refitted, [0.025, 0.975], axis=0)
     mape = np.abs(refitted - predicted).mean(axis=0)
-    (prevalences,) = targets.compute_targets(outcome.fit_baseline(sample), outcome.horizons)
+    (prevalences,) = targets.compute_targets(outcome.fit_baseline(sample), outcome)
     assert context.training_rows is not None
     for j, keys in enumerate(targets.list_targets(outcome)):
         columns = {"row": context.training_rows[indices], "predicted": predicted[:, j]}
@@ -140,7 +142,7 @@ def _tabulate_rows(context: heldout.AnalysisContext, learner: str) -> Iterator[p
         changes: list[tuple[dict[str, float], heldout.Mask | None]]
         if not outcome.has_classes:
             changes = [({}, None)]
-        elif targets.has_several_classes(outcome):
+        elif targets.has_unordered_classes(outcome):
             changes = [({}, (refitted.argmax(axis=2) == j) != (predicted.argmax(axis=1) == j))]
         else:
             changes = [

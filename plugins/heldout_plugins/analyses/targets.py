@@ -1,7 +1,7 @@
-"""The targets of a prediction: one risk or mean, or the risk at each horizon or of each class."""
+"""The targets of a prediction: one risk or mean, or the risk of each horizon, class or cut."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,26 +10,33 @@ import heldout
 from heldout import Array, Index, OutcomeType
 
 
-def has_several_classes(outcome: OutcomeType) -> bool:
-    return outcome.is_categorical and outcome.event is None
+def has_unordered_classes(outcome: OutcomeType) -> bool:
+    return outcome.kind == "multiclass"
 
 
 def list_targets(outcome: OutcomeType) -> list[dict[str, Any]]:
     """Return the columns that identify each target in a table."""
-    if has_several_classes(outcome):
+    if outcome.kind == "ordinal":
+        return [{"class": f">= {label}"} for label in (outcome.labels or ())[1:]]
+    if has_unordered_classes(outcome):
         return [{"class": label} for label in outcome.labels or ()]
     return [{"horizon": horizon} for horizon in outcome.horizons] or [{}]
 
 
-def compute_targets(prediction: heldout.Predictive, horizons: tuple[float, ...]) -> Array:
+def compute_targets(prediction: heldout.Predictive, outcome: OutcomeType) -> Array:
     """Return each row's risks or mean, shape (rows, targets)."""
-    if horizons and isinstance(prediction, heldout.Distribution):
-        return np.column_stack([prediction.cdf(horizon) for horizon in horizons])
-    return prediction.mean.reshape(len(prediction), -1)
+    if outcome.horizons and isinstance(prediction, heldout.Distribution):
+        return np.column_stack([prediction.cdf(horizon) for horizon in outcome.horizons])
+    return sum_over_cuts(prediction.mean.reshape(len(prediction), -1), outcome)
+
+
+def sum_over_cuts(values: Array, outcome: OutcomeType) -> Array:
+    """For an ordinal outcome, convert axis 1 of `values` from the classes to the cuts y >= k."""
+    return values[:, :0:-1].cumsum(axis=1)[:, ::-1] if outcome.kind == "ordinal" else values
 
 
 def predict_targets(model: heldout.Trained, x: heldout.Features) -> Array:
-    return compute_targets(model.predict(x), model.outcome.horizons)
+    return compute_targets(model.predict(x), cast(OutcomeType, model.outcome))
 
 
 def describe_quantity(outcome: OutcomeType) -> str:

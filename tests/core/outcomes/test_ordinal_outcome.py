@@ -17,6 +17,7 @@ from tests.core.fitted.test_coefficients import evaluate_rows
 from tests.ordinal_support import (
     CLASSES,
     COLUMNS,
+    OUTCOME,
     ROLES,
     compute_probabilities,
     evaluate_grades,
@@ -206,3 +207,26 @@ def test_study_file_and_command_take_the_order(tmp_path, monkeypatch):
         output = CliRunner().invoke(app, [*command.split(), "--out", "out", "--jobs", "1"]).output
         assert "none < mild < moderate < severe" in " ".join(output.split())
         assert list(heldout.load("out").classes["class"].unique()) == CUTS
+
+
+def test_development_analyses_follow_the_cuts():
+    result = heldout.Assessment(
+        **OUTCOME,
+        predictors=["a", "site"],
+        learners="logistic",
+        metrics="rps",
+        threshold=0.3,
+        resampler=None,
+        optimism_resampler={"name": "bootstrap", "replicates": 10},
+    ).run(DATA, n_jobs=1)
+    assert result.failures.empty
+    fit, effects = result.fits["logistic"], result.partial_effects.query("value == 'v'")
+    assert list(effects["class"]) == CUTS
+    expected = fit.predict(DATA.assign(site="v")).exceedance.mean(axis=0)
+    np.testing.assert_allclose(effects.estimate, expected)
+    assert ((effects.lower < expected) & (expected < effects.upper)).all()
+    stability = result.stability[result.stability["class"] == CUTS[1]]
+    np.testing.assert_allclose(stability.predicted, fit.predict(DATA).exceedance[:, 1])
+    assert set(stability.threshold) == {0.3}
+    proportions = DATA.y.value_counts(normalize=True)
+    assert result.model_size.events.item() == round(len(DATA) * (1 - (proportions**3).sum()))

@@ -181,7 +181,8 @@ def _compute_limits(
     if curves.grids and (linearization := curves.linearization) is not None:
         width = estimates.shape[1] * linearization.covariance.shape[1]
         average = partial(curves.population.average, linearization.differentiate, width=width)
-        limits = linearization.compute_limits(np.concatenate([average([g]) for g in curves.grids]))
+        values = np.concatenate([average([grid]) for grid in curves.grids])
+        limits = linearization.compute_limits(targets.sum_over_cuts(values, context.outcome))
         return limits, np.where(np.isnan(limits[0]), linearization.describe_absent_limits(), "")
     if learner not in context.refit_values:
         note = f"no interval: {curves.separation or 'the model is not fitted to the rows'}"
