@@ -129,7 +129,7 @@ class ProportionalOddsModel(LinearModel):
 
     def _compute_slopes(self, means: Array) -> Array:
         present = np.flatnonzero(self.is_present)
-        risks = Categorical(means[:, present], present.tolist()).exceedance
+        risks = Categorical(means[:, present], tuple(present.tolist())).exceedance
         signs = np.diff(np.eye(len(self.labels))[:, present], axis=1)
         return np.asarray(signs * (risks * (1 - risks))[:, None])
 

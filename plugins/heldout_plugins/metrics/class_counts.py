@@ -1,5 +1,7 @@
 """Weighted class counts, and the base class of metrics that average over classes."""
 
+from typing import ClassVar, Literal
+
 import numpy as np
 import scipy
 
@@ -10,7 +12,7 @@ from heldout import Array, Categorical, Index, Predictive, Scored, Weights
 class ClassAverage(heldout.Metric):
     """A mean over the classes that occur in the rows. A replicate that lacks one may give NaN."""
 
-    outcomes = ("multiclass",)
+    outcomes: ClassVar[tuple[Literal["multiclass", "ordinal"], ...]] = ("multiclass",)
     better = "higher"
     bounds = (0, 1)
 

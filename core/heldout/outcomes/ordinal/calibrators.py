@@ -46,7 +46,7 @@ class CumulativeLogitCalibrator(Calibrator):
         if fit_slope and _is_separated(within, is_event):
             return None
 
-        def unpack(parameters: Array) -> tuple[Self, float]:
+        def unpack(parameters: Array) -> tuple[CumulativeLogitCalibrator, float]:
             """They are the shift, the logs of the gap factors, and any slope minus 1."""
             tilt = float(parameters[-1]) if fit_slope else 0.0
             return cls(float(parameters[0]), 1.0, np.exp(parameters[1 : len(observed)])), tilt
@@ -111,7 +111,7 @@ class ContinuationCalibrator(Calibrator):
     def fit(cls, rows: Scored) -> Self:
         calibrators = []
         for index, ratios in enumerate(_compute_ratios(rows.prediction).T):
-            binary = Scored(1.0 * (rows.y > index), Bernoulli(ratios), rows.weights)
+            binary = Scored((rows.y > index).astype(np.float64), Bernoulli(ratios), rows.weights)
             calibrators.append(IsotonicCalibrator.fit(binary.take(np.flatnonzero(rows.y >= index))))
         return cls(tuple(calibrators))
 

@@ -22,7 +22,7 @@ class CutView(BinaryView):
     def pair(
         self, sample: Sample, prediction: Predictive, repeat: Repeat, threshold: float | None
     ) -> Scored:
-        y = 1.0 * (sample.y >= (sample.outcome.labels or ()).index(self.label))
+        y = (sample.y >= (sample.outcome.labels or ()).index(self.label)).astype(np.float64)
         baseline = None if repeat.baseline is None else Bernoulli(self._sum_risks(repeat.baseline))
         binary = attrs.evolve(sample, y=y, outcome=self.outcome)
         risks = Bernoulli(self._sum_risks(prediction))
