@@ -122,7 +122,11 @@ def test_constant_predictor_is_aliased():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"formula": "0 + a"}, "intercept at each cut"), ({"shrinkage": 0.9}, "binary outcome")],
+    [
+        ({"formula": "0 + a"}, "intercept at each cut"),
+        ({"shrinkage": 0.9}, "binary outcome"),
+        ({"formula": "a + offset(b)"}, "cannot apply offset"),
+    ],
 )
 def test_unsupported_options_are_refused(options, message):
     with pytest.raises(heldout.HeldoutError, match=message):
