@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import heldout
-from heldout.analyses.effects import nuisance
+from heldout.analyses.effects import folds
 from heldout.registry import registry
 from heldout.reporting import section
 
@@ -41,7 +41,7 @@ def stub_html(monkeypatch):
 
 @pytest.fixture
 def two_cross_fittings(monkeypatch):
-    monkeypatch.setattr(nuisance, "_MAX_REPEATS", 2)
+    monkeypatch.setattr(folds, "_MAX_REPEATS", 2)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import math
 
 import attrs
+import numpy as np
 
 import heldout
 from heldout import Array
@@ -123,6 +124,35 @@ class NumberNeededToTreat(heldout.Estimand):
         return -1.0 if self.adverse_event else 1.0
 
 
+@attrs.frozen
+class EValue(heldout.Estimand):
+    """The risk ratio that a confounder needs with exposure and outcome to explain the effect away.
+
+    It is VanderWeele and Ding's E-value. Its lower limit is that of the risk ratio's limit nearest
+    to 1, or 1 if that interval includes 1.
+    """
+
+    name = "e_value"
+    title = "E-value"
+    outcomes = ("binary", "survival")
+    contrast = False  # it has no direction
+    default = False
+    base_estimand = RiskRatio()
+
+    def value(self, unexposed: Array, exposed: Array) -> Array:
+        return _compute_e_values(exposed / unexposed)
+
+    def transform_limits(self, lower: float, upper: float) -> tuple[float, float, str]:
+        smaller, larger = sorted(_compute_e_values(np.array([lower, upper])).tolist())
+        return 1.0 if lower <= 1 <= upper else smaller, larger, ""
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _compute_e_values(risk_ratios: Array) -> Array:
+    ratios = np.exp(np.abs(np.log(risk_ratios)))
+    return np.asarray(ratios + np.sqrt(ratios * (ratios - 1)))
+
+
 def _format_reciprocal(difference: float) -> str:
     count = 1 / difference
     return f"{count:,.0f}" if count >= 10 else f"{count:.1f}"
@@ -131,4 +161,5 @@ def _format_reciprocal(difference: float) -> str:
 @heldout.hookimpl
 def heldout_estimands() -> list[type[heldout.Estimand]]:
     means = [MeanUnexposed, MeanExposed]
-    return [*means, RiskDifference, RiskRatio, OddsRatio, MeanDifference, NumberNeededToTreat]
+    transformed = [NumberNeededToTreat, EValue]
+    return [*means, RiskDifference, RiskRatio, OddsRatio, MeanDifference, *transformed]

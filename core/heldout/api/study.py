@@ -7,6 +7,8 @@ import pandas as pd
 
 from heldout.analyses.contract import Analysis
 from heldout.analyses.effects.analysis import Effects
+from heldout.analyses.effects.exposure import MAX_LEVEL_COUNT
+from heldout.analyses.effects.missing_outcomes import select_known_outcomes
 from heldout.analyses.effects.outcome_regression import OutcomeRegression
 from heldout.analyses.leakage import Leakage
 from heldout.analyses.optimism.analysis import Optimism
@@ -21,10 +23,11 @@ from heldout.api.output import build_result, create_runner, describe_missing_dat
 from heldout.api.study_settings import StudySettings
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
+from heldout.data.class_labels import count_classes
 from heldout.data.cohort import Cohort, read_cohort
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import Roles, to_names
-from heldout.data.table import Table, has_column, read_table
+from heldout.data.table import Table, get_column, has_column, read_table
 from heldout.data.validation import check_training_sample, explain_lost_rows
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
@@ -53,6 +56,7 @@ def run_study(
     test = (
         None if test is None else apply_missing_codes(read_table(test, str(study.outcome)), codes)
     )
+    study = _declare_exposure_factor(study, frame)
     # Without an imputer, performance and effects use the same complete rows.
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = _build_roles(study, [*study.predictors, *regressors])
@@ -164,6 +168,15 @@ def _list_analyses(study: StudySettings) -> list[Spec]:
     ]
 
 
+def _declare_exposure_factor(study: StudySettings, frame: pd.DataFrame) -> StudySettings:
+    """As a number, an exposure with more than two levels would get one slope for all of them."""
+    if study.exposure is None or study.unexposed is None or study.exposure in study.categorical:
+        return study
+    if not 2 < len(count_classes(get_column(frame, study.exposure))) <= MAX_LEVEL_COUNT:
+        return study
+    return attrs.evolve(study, categorical=(*study.categorical, study.exposure))
+
+
 def _list_regressors(study: StudySettings) -> list[str]:
     """Return the exposure and its covariates."""
     if study.exposure is None:
@@ -217,21 +230,24 @@ def _plan_outcome_regression(
 ) -> OutcomeRegression:
     assert study.exposure is not None
     regressors = _list_regressors(study)
-    if study.imputer is not None:
+    roles = cohort.roles
+    if is_multiple(study.imputer):
         roles = _build_roles(study, [*regressors, *study.predictors])
-        if not is_multiple(study.imputer):
-            roles = attrs.evolve(roles, predictors=regressors, imputer=None)
-        cohort = read_cohort(cohort.frame, roles, cohort.sample.outcome).reserve(
-            cohort.sample.reserved
-        )
+    elif study.imputer is not None:
+        roles = attrs.evolve(roles, predictors=regressors, imputer=None)
+    reserved, outcome = cohort.sample.reserved, cohort.sample.outcome
+    cohort = read_cohort(cohort.frame, roles, outcome, keep_missing_outcomes=True).reserve(reserved)
+    if study.imputer is not None:
         with explain_lost_rows(cohort):
-            check_training_sample(cohort.sample)
+            check_training_sample(select_known_outcomes(cohort.sample))
     return OutcomeRegression.create(
         learners,
         group_copies(cohort if is_multiple(study.imputer) else cohort.select(regressors))[0],
         context,
         exposure=study.exposure,
         exposed=study.exposed,
+        unexposed=study.unexposed,
+        population=study.population,
         estimands=study.estimands,
         estimators=study.estimators,
         propensity_learner=study.propensity_learner,

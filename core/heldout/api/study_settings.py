@@ -6,6 +6,7 @@ from typing import Self
 import attrs
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
+from heldout.analyses.effects.populations import TILT_GRADIENTS, Population
 from heldout.data.cells import Label
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import ColumnNames
@@ -45,12 +46,14 @@ class StudySettings(Roles):
             with 200 replicates. It implies `final_fit`. Without `splitter` or `test` it makes a
             development study, whose `metrics` are the final model's corrected scores.
         final_fit: Also fit each learner to all the analysed rows, as `Result.fits`.
-        exposure: A column with two values, whose effect is estimated by outcome regression.
-        exposed: The exposure's label that counts as 1. Not needed for 0/1, true/false or yes/no.
+        exposure: A column with two or more levels, whose effect is estimated.
+        exposed: Of two levels, the one that counts as 1. Not needed for 0/1, true/false or yes/no.
+        unexposed: The level with which every other is compared. Needed for more than two levels.
+        population: Whom the effect describes: "all", "exposed", "unexposed" or "overlap".
         adjust: The covariates of the outcome regression. By default, the other predictors.
         estimands: The functions to report of the two scenario means. By default, the usual ones.
-        estimators: How those means are estimated: "standardization", "aipw", "tmle".
-        propensity_learner: What predicts the exposure, for "aipw" and "tmle".
+        estimators: How those means are estimated: "standardization", "ipw", "aipw", "tmle".
+        propensity_learner: What predicts the exposure, and which outcomes are missing.
         refit_resampler: How people are resampled for the effects' intervals. None skips them.
         seed: Fixes every number, whatever the number of workers.
     """
@@ -69,6 +72,8 @@ class StudySettings(Roles):
     final_fit: bool = False
     exposure: str | None = None
     exposed: Label | None = None
+    unexposed: Label | None = None
+    population: Population = "all"
     adjust: tuple[str, ...] | None = attrs.field(default=None, converter=_to_optional_names)
     estimands: Spec | Sequence[Spec] | None = None
     estimators: tuple[str, ...] = attrs.field(
@@ -94,9 +99,14 @@ class StudySettings(Roles):
                     format_suggestion(name, ESTIMATORS) or f" Choose from {', '.join(ESTIMATORS)}."
                 )
                 raise SettingsError(f"Unknown estimator {name!r}.{hint}")
+        if self.population not in list(TILT_GRADIENTS):
+            raise SettingsError(
+                f"`population` must be one of {', '.join(map(repr, TILT_GRADIENTS))}; got "
+                f"{self.population!r}."
+            )
         if self.exposure is None:
-            for keyword in ("exposed", "adjust", "estimands"):
-                if getattr(self, keyword) is not None:
+            for keyword in ("exposed", "unexposed", "population", "adjust", "estimands"):
+                if getattr(self, keyword) != getattr(attrs.fields(StudySettings), keyword).default:
                     raise SettingsError(f"`{keyword}` needs an `exposure`.")
 
     def _split_by_outcome(self) -> list[Self]:

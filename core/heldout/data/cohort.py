@@ -130,6 +130,7 @@ def read_cohort(
     features: Features | None = None,
     required_columns: Sequence[str] = (),
     required_masks: Mapping[str, Mask] | None = None,
+    keep_missing_outcomes: bool = False,
 ) -> Cohort:
     """Encode a table, and exclude the rows that lack a required value.
 
@@ -137,6 +138,8 @@ def read_cohort(
         features: The predictors of every row, if they are already encoded.
         required_columns: Further columns in which a row must have a value.
         required_masks: Maps a further reason for exclusion to the rows that it does not exclude.
+        keep_missing_outcomes: Keep a row that lacks its outcome or time, with a `y` of NaN, if it
+            has a value in every design column.
     """
     check_unstacked(frame)
     y = outcome.encode(frame)
@@ -144,6 +147,11 @@ def read_cohort(
     masks, time = {"missing outcome": ~np.isnan(y)}, outcome.encode_time(frame)
     if time is not None:
         masks["missing time"] = ~np.isnan(time)
+    if keep_missing_outcomes:
+        is_known = np.logical_and.reduce(list(masks.values()))
+        y = np.where(is_known, y, np.nan)
+        is_kept = is_known if is_known.all() else is_known | _has_design_values(frame, roles)
+        masks = {"missing outcome and design value": is_kept}
     if x.columns and roles.imputer is None:
         masks[_INCOMPLETE_STAGE] = ~np.isnan(x.values).any(axis=1)
     for name in required_columns:
@@ -184,7 +192,23 @@ def read_cohort(
         time=None if time is None else time[rows],
         imputer=bind_imputer(roles.imputer, sample.x),
     )
-    return Cohort(frame, roles, rows, outcome.prepare_sample(sample, roles), tuple(flow))
+    return Cohort(frame, roles, rows, _prepare_sample(sample, roles), tuple(flow))
+
+
+def _has_design_values(frame: pd.DataFrame, roles: Roles) -> Mask:
+    is_complete = np.ones(len(frame), dtype=bool)
+    for name in filter(None, (getattr(roles, role) for role in DESIGN_ROLES)):
+        is_complete &= ~np.isnan(read_labels(get_column(frame, name)).values)
+    return is_complete
+
+
+def _prepare_sample(sample: Sample, roles: Roles) -> Sample:
+    """A censoring model is fitted to the known outcomes. The other rows' indices are not used."""
+    if (is_known := ~np.isnan(sample.y)).all():
+        return sample.outcome.prepare_sample(sample, roles)
+    table = sample.outcome.prepare_sample(sample.take(is_known), roles).censoring_table
+    indices = None if table is None else is_known.cumsum() - 1
+    return attrs.evolve(sample, censoring_table=table, censoring_indices=indices)
 
 
 def read_features(frame: pd.DataFrame, roles: Roles) -> Features:

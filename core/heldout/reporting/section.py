@@ -60,6 +60,7 @@ class Section:
     Attributes:
         figures: The figures, by the name that `Result.plot` takes.
         findings: Sentences for the list that opens the page.
+        leading_findings: Those that precede every analysis's `findings`, as a caution must.
         blocks: The contents of its part of the page, each part under a `Heading`. A string is a
             paragraph.
         methods: The sentences of its paragraph in Methods.
@@ -68,6 +69,7 @@ class Section:
 
     figures: Mapping[str, Plot] = attrs.field(factory=dict)
     findings: Iterable[str] = ()
+    leading_findings: Iterable[str] = ()
     blocks: Iterable[Block] = ()
     methods: Iterable[str] = ()
     checklist: Iterable[str] = ()
@@ -84,7 +86,7 @@ class StoredSection:
     @classmethod
     def from_section(cls, section: Section) -> Self:
         contents: dict[str, Any] = {"blocks": _encode_blocks(section.blocks), "figures": {}}
-        for key in ("findings", "methods", "checklist"):
+        for key in ("findings", "leading_findings", "methods", "checklist"):
             texts = getattr(section, key)
             contents[key] = [texts] if isinstance(texts, str) else list(map(str, texts))
         files: dict[str, bytes] = {}

@@ -1,6 +1,6 @@
 """The page, the figures and the printed summary, assembled from the sections of the analyses."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -62,10 +62,11 @@ def draw_figure(figures: Mapping[str, Plot], kind: str) -> Figure:
     return figures[kind].draw()
 
 
-def list_findings(view: ResultView, sections: Iterable[Section]) -> list[str]:
-    """Return the findings, after the failures, which qualify them."""
+def list_findings(view: ResultView, sections: Collection[Section]) -> list[str]:
+    """Return the findings, after the failures and the leading findings, which qualify them."""
     failures = [str(Failure(*row)) for row in view.tables["failures"].to_numpy()]
-    return failures + [text for section in sections for text in section.findings]
+    leading = [text for section in sections for text in section.leading_findings]
+    return failures + leading + [text for section in sections for text in section.findings]
 
 
 def build_page(view: ResultView) -> Iterator[Block]:

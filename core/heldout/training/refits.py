@@ -60,6 +60,10 @@ class RefitStatistic(abc.ABC):
     def is_defined(self, resample: Sample) -> bool:
         """Return whether the statistic exists on `resample`. If not, no model is fitted."""
 
+    def select_training_rows(self, resample: Sample) -> Sample:
+        """Return the rows of `resample` to which the model is fitted: by default, all."""
+        return resample
+
     @abc.abstractmethod
     def measure(
         self, model: Trained, resample: Sample, sample: Sample, counts: Array
@@ -190,7 +194,8 @@ def _refit_block(
         for index, resample in resamples.items():
             if len(resample) and np.ptp(resample.y) and statistic.is_defined(resample):
                 with refits.record_errors():
-                    models[index] = train(learner, reduce_imputations(resample), seed)
+                    training = reduce_imputations(statistic.select_training_rows(resample))
+                    models[index] = train(learner, training, seed)
         for index, model in models.items():
             with refits.record_errors():
                 measured = statistic.measure(model, resamples[index], sample, draws[index])

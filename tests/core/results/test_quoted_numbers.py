@@ -622,12 +622,13 @@ def get_effect(case, estimand, learner, horizon):
 
 @register_sentence(
     r"{name} difference(?: \(percentage points\))? for exposed"
-    f"{AT_HORIZON}, by standardization: "
+    f"{AT_HORIZON} in all {{count}} rows, by standardization: "
     f"{ESTIMATE} with {{learner}}(?:, and from {{low}} to {{high}} across the models)?"
 )
-def check_effect(scope, name, horizon, learner, low, high, **texts):
+def check_effect(scope, name, horizon, count, learner, low, high, **texts):
     case, scale = scope.case, 100 if name == "Risk" else 1
     rows = {k: get_effect(case, f"{name.lower()}_difference", k, horizon) for k in case.learners}
+    assert_rounding(count, len(case.data))
     assert_estimate(texts.values(), rows[learner], scale)
     estimates = [scale * row["estimate"] for row in rows.values()]
     assert_rounding(low or texts["estimate"], min(estimates))

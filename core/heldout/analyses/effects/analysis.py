@@ -1,39 +1,29 @@
 """The analysis that `exposure` selects."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from itertools import chain
+from typing import ClassVar
 
 import attrs
-import numpy as np
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
-from heldout.analyses.effects.blocks import build_effect_blocks
-from heldout.analyses.effects.outcome_regression import ESTIMATORS, OutcomeRegression
+from heldout.analyses.effects import sentences
+from heldout.analyses.effects.blocks import build_blocks
+from heldout.analyses.effects.outcome_regression import OutcomeRegression
+from heldout.analyses.effects.tables import COLUMNS
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.relabelling import map_values
 from heldout.analyses.view import ResultView
-from heldout.errors import format_count, format_list
+from heldout.errors import format_count
 from heldout.messages import Note
-from heldout.outcomes.survival.censoring import describe_censoring
-from heldout.reporting.blocks import (
-    Block,
-    FigureBlock,
-    Heading,
-    format_estimate_in_prose,
-    format_number,
-)
-from heldout.reporting.grids import build_grid
 from heldout.reporting.section import Plot, Section
-from heldout.reporting.titles import Titles, format_plugin, format_resampler
+from heldout.reporting.titles import Titles
 lazy from heldout.analyses.effects.plots import plot_effects, plot_overlap
 
-_EFFECT_COLUMNS = (
-    "learner estimator estimand estimate se lower upper percentile_lower percentile_upper"
-)
 # If the outcome is an event, these estimands are differences between risks.
 _DIFFERENCE_ESTIMANDS = ("risk_difference", "mean_difference")
 _TITLES = {
+    "ipw": "IPW",
     "aipw": "AIPW",
     "tmle": "TMLE",
     "effective_n": "Effective size",
@@ -59,8 +49,11 @@ class Effects(Analysis):
     """With `exposure`, its effect by outcome regression with each learner.
 
     Tables:
-        effects: Each estimand by each learner and estimator.
+        effects: Each estimand by each learner and estimator, for each exposed `level`.
         subgroup_effects: The same within each group of each `by` column.
+        effect_contrasts: Each group's effect minus that of its column's largest group or, for a
+            ratio, over it, with a test of no difference.
+        effect_predictions: Each row's propensity, weight and predictions under the two scenarios.
         joined: Test scores beside the effects, and the sd across people of the predictions under
             each scenario and of their difference. Those are not standard errors.
         overlap: By exposure group, the propensities and the effective sample size.
@@ -70,15 +63,7 @@ class Effects(Analysis):
     """
 
     name = "effects"
-    columns: ClassVar = {
-        "effects": f"{_EFFECT_COLUMNS} note",
-        "subgroup_effects": f"by group {_EFFECT_COLUMNS} note n",
-        "joined": "learner estimator",
-        "overlap": "group n effective_n bounded min q25 median q75 max",
-        "propensities": "group lower upper share",
-        "balance": "term unweighted weighted",
-        "instability": "learner row fitted variance",
-    }
+    columns: ClassVar = COLUMNS
 
     regression: OutcomeRegression
 
@@ -103,9 +88,13 @@ class Effects(Analysis):
             figures["overlap"] = Plot(_OVERLAP_CAPTION, lambda: plot_overlap(view))
         return Section(
             figures=figures,
-            findings=(text for part in view.split_by_horizon() for text in _describe_effects(part)),
-            blocks=_build_blocks(view),
-            methods=_describe_methods(view.study),
+            leading_findings=[
+                *sentences.describe_poor_overlap(view),
+                *sentences.describe_poor_balance(view),
+            ],
+            findings=chain.from_iterable(map(sentences.describe_effects, view.split_by_horizon())),
+            blocks=build_blocks(view),
+            methods=sentences.describe_methods(view.study),
         )
 
 
@@ -116,7 +105,7 @@ def _relabel_estimands(view: ResultView) -> ResultView:
     is_risk = view.outcome.event is not None
     scaled = [e["label"] for e in estimands if is_risk and e["name"] in _DIFFERENCE_ESTIMANDS]
     titles |= {label: f"{titles[label]} (percentage points)" for label in scaled}
-    for name in ("effects", "subgroup_effects"):
+    for name in ("effects", "subgroup_effects", "effect_contrasts"):
         factors = 1 + 99 * (table := tables[name])["estimand"].isin(scaled)
         tables[name] = table.assign(
             **{column: table[column] * factors for column in ("estimate", "se", "lower", "upper")},
@@ -128,60 +117,3 @@ def _relabel_estimands(view: ResultView) -> ResultView:
     return attrs.evolve(
         view, study=study, tables=tables, titles=view.titles.extend(titles | _TITLES)
     )
-
-
-def _describe_effects(view: ResultView) -> Iterator[str]:
-    effects, estimands = view.tables["effects"].dropna(subset="estimate"), view.study["estimands"]
-    contrasts = [estimand["label"] for estimand in estimands if estimand["declares"]["contrast"]]
-    label = (contrasts or [estimand["label"] for estimand in estimands])[0]
-    for estimator, rows in effects[effects["estimand"] == label].groupby("estimator", sort=False):
-        first, values, title = rows.iloc[0], rows["estimate"], view.titles.get(str(estimator))
-        text = (
-            f"{label} for {view.study['exposure']}{view.suffix}, by "
-            f"{title if title.isupper() else title.lower()}: "
-            f"{format_estimate_in_prose(first.to_dict(), first['scale'])} with {first['learner']}"
-        )
-        if not contrasts:  # such as a number needed to treat, whose note explains its limits
-            text += f" ({first['note']})" if first["note"] else ""
-        elif len(rows) > 1:
-            scale = np.fmax(values.abs().max(), first["scale"])
-            minimum, maximum = (format_number(value, scale) for value in values.agg(["min", "max"]))
-            text += f", and from {minimum} to {maximum} across the models"
-        yield text + "."
-
-
-def _build_blocks(view: ResultView) -> Iterator[Block]:
-    yield Heading(f"Effect of {view.study['exposure']}")
-    yield from view.get_notes("effects")
-    yield FigureBlock("effects")
-    for part in view.split_by_horizon():
-        yield from build_effect_blocks(part)
-    if len(view.tables["overlap"]):
-        yield Heading("Overlap", 2)
-        yield (
-            "Each group's size, its effective size after weighting, how many propensities were "
-            "bounded, and their quantiles."
-        )
-        yield build_grid(view.tables["overlap"], view.titles)
-        yield FigureBlock("overlap")
-
-
-def _describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
-    estimators = " and by ".join(ESTIMATORS[name].description for name in study["estimators"])
-    yield (
-        f"The mean outcome with everyone exposed ({study['exposure']} = {study['exposed']}) and "
-        f"with no one exposed was estimated by {estimators}, "
-        f"adjusted for {format_list(study['adjust'], max_count=40) or 'nothing'}."
-    )
-    if censoring := study.get("effect_censoring"):
-        yield f"Its censoring weights came from {describe_censoring(censoring)}."
-    if study["refit_resampler"] is not None:
-        yield (
-            f"The intervals for standardization are based on "
-            f"{format_resampler(study['refit_resampler'])}, with each learner refitted in each."
-        )
-    if study["propensity_learner"] is not None:
-        yield (
-            f"Propensities came from {format_plugin(study['propensity_learner'])}, and the "
-            "cross-fitted estimators' intervals from their influence functions."
-        )

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import attrs
 import numpy as np
+import pandas as pd
 
 from heldout.analyses.view import ResultView
-from heldout.reporting.blocks import Block, Details, Heading
+from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, format_p_value
 from heldout.reporting.grids import (
     build_footnotes,
     build_grid,
@@ -16,24 +18,72 @@ from heldout.reporting.grids import (
 _SD_COLUMNS = ("sd_unexposed", "sd_exposed", "sd_difference", "instability")
 
 
-def build_effect_blocks(view: ResultView) -> Iterator[Block]:
+def build_blocks(view: ResultView) -> Iterator[Block]:
+    yield Heading(f"Effect of {view.study['exposure']}")
+    yield from view.get_notes("effects")
+    yield FigureBlock("effects")
+    for part in view.split_by_horizon():
+        yield from _build_estimates(part)
+    if len(overlap := view.tables["overlap"]):
+        yield Heading("Overlap", 2)
+        yield (
+            "Each group's size, its effective size after weighting, how many propensities were "
+            "bounded, and their quantiles."
+        )
+        keys = _list_keys(view, "group")
+        table = overlap[[*keys, *overlap.columns.drop(["level", "group"])]]
+        yield build_grid(table, view.titles, len(keys))
+        yield FigureBlock("overlap")
+
+
+def _list_keys(view: ResultView, *keys: str) -> list[str]:
+    """Return `keys`, after `level` if the exposure has more than two."""
+    return ["level", *keys] if view.study["exposed"] is None else list(keys)
+
+
+def _build_estimates(view: ResultView) -> Iterator[Block]:
     """Yield a table for each estimator, with subgroups and test scores folded."""
+    keys = _list_keys(view, "learner")
     for estimator, rows in view.tables["effects"].groupby("estimator", sort=False):
         title = view.titles.get(str(estimator)) + view.suffix + format_interval_suffix(rows)
         yield Heading(title, 2)
-        yield pivot_estimates(rows, ["learner"], "estimand", "estimand", view.titles)
-        yield from build_footnotes(rows, "learner", "estimand")
+        yield pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
+        yield from build_footnotes(rows, *keys, "estimand")
+    keys, contrasts = _list_keys(view, "group", "learner"), view.tables["effect_contrasts"]
     for by, rows in view.tables["subgroup_effects"].groupby("by", sort=False):
         blocks: list[Block] = []
         for estimator, part in rows.groupby("estimator", sort=False):
             blocks += [
                 Heading(view.titles.get(str(estimator)) + format_interval_suffix(part), 3),
-                pivot_estimates(part, ["group", "learner"], "estimand", "estimand", view.titles),
-                *build_footnotes(part, "group", "learner", "estimand"),
+                pivot_estimates(part, keys, "estimand", "estimand", view.titles),
+                *build_footnotes(part, *keys, "estimand"),
             ]
+            selected = contrasts[(contrasts["by"] == by) & (contrasts["estimator"] == estimator)]
+            blocks += _build_contrasts(selected, keys, view) if len(selected) else ()
         yield Details(f"Effects by {by}{view.suffix}", blocks)
     if len(view.tables["joined"]):
         yield Details("Test scores beside the effects" + view.suffix, list(_build_joined(view)))
+
+
+def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> Iterator[Block]:
+    yield (
+        f"Against {rows['by'].iloc[0]} = {rows['reference'].iloc[0]}: the difference of the "
+        "effects or, for a ratio, their ratio. The p-values are not adjusted for their number."
+    )
+    grid = pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
+    p_values = rows["p_value"].to_numpy().reshape(len(grid.rows), -1)
+    cells = [
+        [
+            *row[: len(keys)],
+            *(
+                cell if np.isnan(p) else f"{cell}, p {format_p_value(p)}"
+                for cell, p in zip(row[len(keys) :], row_p_values, strict=True)
+            ),
+        ]
+        for row, row_p_values in zip(grid.rows, p_values, strict=True)
+    ]
+    yield attrs.evolve(grid, rows=cells)
+    yield from build_footnotes(rows, *keys, "estimand")
 
 
 def _build_joined(view: ResultView) -> Iterator[Block]:
@@ -44,9 +94,11 @@ def _build_joined(view: ResultView) -> Iterator[Block]:
         sd_by_learner = np.sqrt(instability.groupby("learner")["variance"].mean())
         rows = rows.assign(instability=rows["learner"].map(sd_by_learner))
     sd_columns = [name for name in rows if name in _SD_COLUMNS]
-    yield build_grid(rows.drop(columns=["estimator", *sd_columns]), view.titles)
+    keys = _list_keys(view, "learner")
+    values = rows.columns.drop(["learner", "estimator", "level", *sd_columns])
+    yield build_grid(rows[[*keys, *values]], view.titles, len(keys))
     if sd_columns:
-        yield build_grid(rows[["learner", *sd_columns]], view.titles)
+        yield build_grid(rows[[*keys, *sd_columns]], view.titles, len(keys))
     text = f"Estimator: {view.titles.get(rows['estimator'].iloc[0])}."
     if "sd_difference" in rows:
         text += (

@@ -1,112 +1,130 @@
-"""Cross-fitted AIPW and TMLE, with intervals from the influence function."""
+"""Cross-fitted AIPW and TMLE."""
 
 import abc
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 import scipy
 
 from heldout.analyses.effects.estimator import EffectProblem, Estimator, ScenarioMeans
-from heldout.analyses.effects.nuisance import (
-    CrossFitRepeat,
-    NuisanceFit,
-    Propensity,
-    fit_nuisance_models,
-)
-from heldout.analyses.effects.observed import ObservedOutcomes, observe_outcomes
-from heldout.analyses.effects.overlap import build_overlap_tables
+from heldout.analyses.effects.influence import Solution, estimate_weighted_means
+from heldout.analyses.effects.nuisance import NuisanceFit, fit_nuisance_models
+from heldout.analyses.effects.observed import ObservedOutcomes
 from heldout.analyses.effects.targets import Target
+from heldout.analyses.effects.weighting import build_weighting
 from heldout.analyses.output import AnalysisOutput
 from heldout.arrays import Array
-from heldout.data.sample import Sample
+from heldout.contracts.learner import Learner
 from heldout.stats.logistic import LogisticProblem
 
 
 class _RepeatEstimate(NamedTuple):
-    """The scenario means of one repeat, and the terms of their covariance.
+    """The scenario means of one repeat, and their terms in the target's rows.
 
     Attributes:
         means: Shape (2,).
+        centred: As in `Solution`.
+        corrections: As in `Solution`.
+        jackknife: The deviations whose outer products sum to the covariance that training the
+            outcome model adds, shape (folds, 2).
         initial: The out-of-fold predictions, shape (2, rows).
-        predicted: The same after the estimator's update.
-        inverse_weights: The inverse propensities, without censoring weights, shape (2, rows).
-        corrections: The weighted residuals, shape (2, rows).
-        model_covariance: What training the outcome model adds to the covariance of `means`.
+        weights: As in `Weighting`.
+        tilt: As in `Weighting`.
+        scales: The sampling weights, scaled so that the memberships sum to 1.
+        propensities: Those of the compared level.
     """
 
     means: Array
-    initial: Array
-    predicted: Array
-    inverse_weights: Array
+    centred: Array
     corrections: Array
-    model_covariance: Array
+    jackknife: Array
+    initial: Array
+    weights: Array
+    tilt: Array
+    scales: Array
+    propensities: Array
 
 
 class _DoublyRobust(Estimator):
-    needs_propensities = True
-
     def estimate(self, problem: EffectProblem, record: AnalysisOutput) -> list[list[ScenarioMeans]]:
-        fits = problem.compute_once(fit_nuisance_models)
-        if fit := next((fit for fit in fits if isinstance(fit, NuisanceFit)), None):
-            covariates = problem.exposure.build_propensity_sample(problem.cohort.sample)
-            propensity = Propensity.average([repeat.propensity for repeat in fit.repeats])
-            record.tables |= build_overlap_tables(covariates, propensity)
         return [
-            [
-                self._estimate_means(problem, target, fit) if isinstance(fit, NuisanceFit) else fit
-                for target in problem.targets
-            ]
-            for fit in fits
+            estimate_weighted_means(problem, partial(self._solve, problem, fit), fit.notes)
+            if isinstance(fit, NuisanceFit)
+            else [fit] * len(problem.targets)
+            for fit in problem.compute_once(fit_nuisance_models)
         ]
 
-    def _estimate_means(
-        self, problem: EffectProblem, target: Target, fit: NuisanceFit
-    ) -> ScenarioMeans:
-        sample, observed = problem.cohort.sample, problem.compute_once(observe_outcomes, target)
-        if reason := observed.describe_undefined():
-            return ScenarioMeans(notes=(reason,))
-        weights = sample.case_weights[target.indices]
-        proportions = weights / weights.sum()
-        estimates = [
-            self._estimate_repeat(repeat, target, observed, proportions) for repeat in fit.repeats
-        ]
+    def _solve(
+        self, problem: EffectProblem, fit: NuisanceFit, target: Target, observed: ObservedOutcomes
+    ) -> Solution:
+        count = len(fit.repeats)
+        estimates = [self._solve_repeat(problem, fit, target, observed, i) for i in range(count)]
         # The estimate is the repeats' average, so its influence values are their average too.
         average = _RepeatEstimate(
             *(np.mean(terms, axis=0) for terms in zip(*estimates, strict=True))
         )
-        spread = np.cov([estimate.means for estimate in estimates], rowvar=False, ddof=0)
-        covariance = (
-            _estimate_sampling_covariance(average, observed, proportions, sample, target)
-            + average.model_covariance
-            + spread / max(len(estimates) - 1, 1)
+        spread = np.array([estimate.means for estimate in estimates]) - average.means
+        deviations = [spread / max(count - 1, 1) ** 0.5, *(e.jackknife for e in estimates)]
+        is_risk = problem.cohort.sample.outcome.event is not None
+        return Solution(
+            average.means,
+            average.centred,
+            average.corrections,
+            np.vstack(deviations) / count**0.5,
+            _compute_expected_variances(average, observed, is_risk),
+            {
+                "propensity": average.propensities,
+                "weight": average.weights.sum(axis=0) * observed.censoring_weights,
+                "predicted_unexposed": average.initial[0],
+                "predicted_exposed": average.initial[1],
+            },
         )
-        return ScenarioMeans(average.means, fit.notes, covariance=covariance)
 
-    def _estimate_repeat(
-        self, repeat: CrossFitRepeat, target: Target, observed: ObservedOutcomes, proportions: Array
+    def _solve_repeat(
+        self,
+        problem: EffectProblem,
+        fit: NuisanceFit,
+        target: Target,
+        observed: ObservedOutcomes,
+        index: int,
     ) -> _RepeatEstimate:
-        rows = target.indices
-        by_model = np.array([p[target.horizon_index][:, rows] for p in repeat.predictions])
-        inverse_weights = repeat.propensity.inverse_weights[:, rows]
-        weights = inverse_weights * observed.censoring_weights
+        repeat, rows = fit.repeats[index], target.indices
+        weighting = problem.compute_once(build_weighting, fit.propensities, target.level, index)
+        by_model = np.array(
+            [p[target.horizon_index, target.scenarios].take(rows, 1) for p in repeat.predictions]
+        )
         initial = by_model[repeat.fold[rows], :, np.arange(len(rows))].T
-        predicted = self._update_predictions(observed.y, initial, weights * proportions)
+        row_weights, inverse_weights = weighting.row_weights[rows], weighting.weights[:, rows]
+        scales = row_weights / (row_weights @ weighting.membership[rows])
+        membership = weighting.membership[rows] * scales
+        weights = inverse_weights * observed.censoring_weights * scales
+        predicted = self._update_predictions(observed.y, initial, weights)
         corrections = weights * (observed.y - predicted)
-        means = self._select_terms(predicted, predicted + corrections) @ proportions
+        means = self._compute_means(predicted @ membership, corrections.sum(axis=1))
         # The estimate depends on the outcome model through this sum, which is near 0 for any model
         # only if the propensities are right. The folds' models give its jackknife covariance.
-        sums = (by_model * (1 - weights)) @ proportions
-        model_covariance = (len(sums) - 1) * np.cov(sums, rowvar=False, ddof=0)
+        sums = np.vecdot(by_model, membership - weights)
         return _RepeatEstimate(
-            means, initial, predicted, inverse_weights, corrections, model_covariance
+            means,
+            membership * (predicted - means[:, None]),
+            corrections,
+            (sums - sums.mean(axis=0)) * (1 - 1 / len(sums)) ** 0.5,
+            initial,
+            inverse_weights,
+            weighting.tilt[rows],
+            scales,
+            fit.propensities.repeats[index].exposure[target.level, rows],
         )
 
     @abc.abstractmethod
     def _update_predictions(self, y: Array, predicted: Array, weights: Array) -> Array: ...
 
     @abc.abstractmethod
-    def _select_terms(self, predicted: Array, corrected: Array) -> Array:
-        """Return the values whose weighted averages are the estimates."""
+    def _compute_means(self, plug_in: Array, correction: Array) -> Array:
+        """Return the estimates, from the mean predictions and the totals of the corrections."""
 
 
 class Aipw(_DoublyRobust):
@@ -119,8 +137,8 @@ class Aipw(_DoublyRobust):
     def _update_predictions(self, y: Array, predicted: Array, weights: Array) -> Array:
         return predicted
 
-    def _select_terms(self, predicted: Array, corrected: Array) -> Array:
-        return corrected
+    def _compute_means(self, plug_in: Array, correction: Array) -> Array:
+        return plug_in + correction
 
 
 class Tmle(_DoublyRobust):
@@ -141,32 +159,43 @@ class Tmle(_DoublyRobust):
             targeted.append(problem.predict_probabilities(problem.fit(scenario_weights[None]))[0])
         return np.asarray(low + span * np.array(targeted))
 
-    def _select_terms(self, predicted: Array, corrected: Array) -> Array:
-        return predicted
+    def _compute_means(self, plug_in: Array, correction: Array) -> Array:
+        return plug_in
 
 
-def _estimate_sampling_covariance(
-    average: _RepeatEstimate,
-    observed: ObservedOutcomes,
-    proportions: Array,
-    sample: Sample,
-    target: Target,
+def attach_debiased_means(
+    problem: EffectProblem,
+    means: list[list[ScenarioMeans]],
+    is_biased: Callable[[Learner, Target], bool],
+) -> list[list[ScenarioMeans]]:
+    """Give each of `means` the aipw means of the same learner and target."""
+    debiased = Aipw().estimate(problem, AnalysisOutput())
+    return [
+        [
+            attrs.evolve(
+                own,
+                debiased=attrs.evolve(aipw, row_values={}),
+                is_biased=is_biased(learner.plugin, target),
+                failure=own.failure or aipw.failure,
+            )
+            for target, own, aipw in zip(problem.targets, *pair, strict=True)
+        ]
+        for learner, *pair in zip(problem.learners, means, debiased, strict=True)
+    ]
+
+
+def _compute_expected_variances(
+    average: _RepeatEstimate, observed: ObservedOutcomes, is_risk: bool
 ) -> Array:
-    """Return the covariance of the influence values, with a model-based floor on each variance.
+    """Return the variance of the corrections, with each squared residual at its expectation.
 
     With poor overlap or few events, a few rows carry the variance, and their residuals are
-    usually smaller than expected. The floor replaces each squared residual by its expectation.
+    usually smaller than expected.
     """
-    contributions = average.corrections * proportions
-    influence = (average.predicted - average.means[:, None]) * proportions + contributions
-    censoring = observed.compute_censoring_influence(contributions)
-    covariance = sample.design.take(target.indices).estimate_covariance((influence + censoring).T)
-    if sample.outcome.event is None:
-        is_member = average.inverse_weights > 0
-        squares = is_member * (observed.y - average.initial) ** 2
-        variances = (squares @ proportions / (is_member @ proportions))[:, None]
-    else:
+    if is_risk:
         variances = average.initial * (1 - average.initial)
-    expected = ((average.inverse_weights * proportions) ** 2 * variances).sum(axis=1)
-    shortfall = expected - ((contributions + censoring) ** 2).sum(axis=1)
-    return np.asarray(covariance + np.diag(shortfall.clip(0)))
+    else:
+        weights = (average.weights > 0) * average.tilt * average.scales
+        squares = (observed.y - average.initial) ** 2
+        variances = np.average(squares, axis=1, weights=weights, keepdims=True)
+    return np.asarray(((average.weights * average.scales) ** 2 * variances).sum(axis=1))

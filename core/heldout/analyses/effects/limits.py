@@ -1,4 +1,4 @@
-"""From two scenario means to an estimand's estimate and 95% interval."""
+"""From scenario means to an estimand's estimate and 95% interval."""
 
 import attrs
 import numpy as np
@@ -6,6 +6,7 @@ import numpy as np
 from heldout.analyses.effects.estimator import ScenarioMeans
 from heldout.arrays import Array
 from heldout.contracts.estimand import Estimand
+from heldout.errors import format_list
 from heldout.messages import join_notes
 from heldout.stats.intervals import Interval, compute_bootstrap_interval, compute_t_interval
 from heldout.stats.rubin import widen_interval
@@ -14,7 +15,7 @@ from heldout.stats.survey import SurveyDesign
 
 @attrs.frozen
 class Effect:
-    """The numbers of one row of `effects`. The fields are its columns, in order."""
+    """The numbers of one row of `effects` or `effect_contrasts`. `p_value` tests no effect."""
 
     estimate: float = np.nan
     se: float = np.nan
@@ -24,6 +25,7 @@ class Effect:
     percentile_upper: float = np.nan
     note: str = ""
     fmi: float | None = None
+    p_value: float = np.nan
 
 
 def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesign) -> Effect:
@@ -33,26 +35,22 @@ def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesi
     values = _apply_estimand(estimand, np.vstack([means.estimates, means.refits]))
     estimate, note = float(values[0]), ""
     if np.isnan(estimate):
-        note = f"undefined at means of {means.estimates[0]:g} and {means.estimates[1]:g}"
+        note = f"undefined at means of {format_list(f'{mean:g}' for mean in means.estimates)}"
     if estimand.base_estimand is not None:
         base = estimate_effect(estimand.base_estimand, means, design)
         return _transform_effect(estimand, base, Effect(estimate, note=note))
     if note:
         return Effect(note=note)
+    interval = percentiles = _compute_percentile_interval(estimand, values)
     if means.covariance is not None:
         interval = _compute_influence_interval(estimand, estimate, means, design)
-        interval = _allow_for_imputation(interval, estimand, estimate, means, design)
-        limits = interval.se, interval.lower, interval.upper
-        return Effect(estimate, *limits, note=interval.note, fmi=interval.fmi)
-    percentiles = compute_bootstrap_interval(estimate, values[1:], None)
-    interval = percentiles
-    if design.cluster is not None:
+    elif design.cluster is not None:
         interval = _compute_cluster_interval(estimand, values, design.df)
     interval = _allow_for_imputation(interval, estimand, estimate, means, design)
     fmi = interval.fmi
-    if means.debiased is not None:
+    if means.is_biased and means.debiased is not None:
         debiased = estimate_effect(estimand, means.debiased, design)
-        interval = _allow_for_bias(interval, values, debiased, means.debiased.notes)
+        interval = _allow_for_bias(interval, estimand, values, debiased, means.debiased.notes)
     return Effect(
         estimate,
         interval.se,
@@ -62,13 +60,23 @@ def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesi
         percentiles.upper,
         interval.note,
         fmi,
+        interval.p_value,
     )
 
 
 def _apply_estimand(estimand: Estimand, means: Array) -> Array:
-    """Return the estimand for each row of `means`, with NaN where it is not finite."""
+    """Return the estimand for each row of `means`, with NaN where it is not finite.
+
+    For the four means of two groups, it is their estimands' difference or, for a ratio, ratio.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
-        values = np.asarray(estimand.value(means[:, 0].copy(), means[:, 1].copy()), np.float64)
+        if means.shape[1] == 2:
+            values = np.asarray(estimand.value(means[:, 0].copy(), means[:, 1].copy()), np.float64)
+        else:
+            group, reference = (_apply_estimand(estimand, half) for half in np.hsplit(means, 2))
+            # A model without an interaction gives equal effects, up to rounding error.
+            group = np.where(abs(group - reference) <= 1e-10 * abs(reference), reference, group)
+            values = group / reference if estimand.ratio else group - reference
     if values.shape != (len(means),):
         raise ValueError(f"value() must return one number a pair of means; got {values.shape}")
     return np.where(np.isfinite(values) & ~(estimand.ratio & (values < 0)), values, np.nan)
@@ -103,21 +111,37 @@ def _allow_for_imputation(
 
 
 def _allow_for_bias(
-    interval: Interval, values: Array, debiased: Effect, debiased_notes: tuple[str, ...]
+    interval: Interval,
+    estimand: Estimand,
+    values: Array,
+    debiased: Effect,
+    debiased_notes: tuple[str, ...],
 ) -> Interval:
     """Return the smallest interval that holds the estimate, `interval` and that of `debiased`."""
     # Refits that ignore the exposure also have no interval, but theirs is a point, not undefined.
-    if np.isnan(interval.lower) and np.isnan(values[1:]).mean() > 0.05:
+    if np.isnan(interval.lower) and np.isnan(values).sum() > 0.05 * (len(values) - 1):
         return interval
     if np.isnan(debiased.lower):
         reason = debiased.note.removeprefix("no interval: ") or join_notes(*debiased_notes)
         return Interval(interval.se, note=f"no interval: aipw, which it spans, has none ({reason})")
+    null = float(estimand.ratio)
+    has_one_direction = (values[0] - null) * (debiased.estimate - null) > 0
     return Interval(
         interval.se,
         np.nanmin([interval.lower, debiased.lower, values[0]]),
         np.nanmax([interval.upper, debiased.upper, values[0]]),
+        np.fmax(interval.p_value, debiased.p_value) if has_one_direction else 1.0,
         note="" if np.isnan(interval.lower) else interval.note,
     )
+
+
+def _compute_percentile_interval(estimand: Estimand, values: Array) -> Interval:
+    """Return the limits of the refits `values[1:]`, with the p-value of no effect."""
+    interval = compute_bootstrap_interval(values[0], values[1:], None)
+    if not estimand.ratio:
+        return interval
+    test = compute_bootstrap_interval(values[0] - 1, values[1:] - 1, None)
+    return attrs.evolve(interval, p_value=test.p_value)
 
 
 def _compute_cluster_interval(estimand: Estimand, values: Array, df: int) -> Interval:

@@ -13,11 +13,12 @@ from heldout.stats.censoring import FollowUp
 
 @attrs.frozen(eq=False)
 class ObservedOutcomes:
-    """What the doubly robust estimators compare predictions with.
+    """The outcomes that the weighting estimators average.
 
     Attributes:
-        y: The outcome or, with a horizon, whether the event occurred by then.
-        censoring_weights: 0 for a censored row. All 1 if the outcome has no censoring.
+        y: The outcome or, with a horizon, whether the event occurred by then. Where it is
+            missing, an arbitrary value within its range.
+        censoring_weights: 0 for a censored or missing outcome. Otherwise 1, if there is no horizon.
         arms: With a horizon, the indices in `y` and the follow-up of each exposure group.
     """
 
@@ -49,11 +50,12 @@ class ObservedOutcomes:
 def observe_outcomes(problem: EffectProblem, target: Target) -> ObservedOutcomes:
     """Estimate the censoring weights within each exposure group, since they may differ."""
     sample, row_count = problem.cohort.sample, len(target.indices)
+    is_known = ~np.isnan(y := sample.y[target.indices])
     if target.horizon is None:
-        return ObservedOutcomes(sample.y[target.indices], np.ones(row_count))
-    is_exposed = problem.exposure.is_exposed(sample.x)[target.indices]
-    y, weights, arms = np.empty(row_count), np.empty(row_count), []
-    for rows in map(np.flatnonzero, (~is_exposed, is_exposed)):
+        return ObservedOutcomes(np.where(is_known, y, np.nanmin(y)), 1.0 * is_known)
+    y, weights, arms = np.zeros(row_count), np.zeros(row_count), []
+    for level in target.scenarios:
+        rows = np.flatnonzero(is_known & (problem.levels[target.indices] == level))
         indices = target.indices[rows]
         follow_up = sample.outcome.build_follow_up(sample.take(indices), target.horizon)
         assert follow_up is not None

@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from heldout.analyses.effects.nuisance import Propensity
+from heldout.analyses.effects.estimator import EffectProblem
+from heldout.analyses.effects.propensity import PropensityFit
+from heldout.analyses.effects.weighting import build_weighting
+from heldout.analyses.output import stack_by_key
 from heldout.arrays import Array
 from heldout.data.sample import Sample
 from heldout.stats.significance import compute_effective_size
@@ -14,25 +17,36 @@ _QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 _EDGES = np.arange(41) / 40
 
 
-def build_overlap_tables(covariates: Sample, propensity: Propensity) -> dict[str, pd.DataFrame]:
+def build_overlap_tables(problem: EffectProblem, fit: PropensityFit) -> dict[str, pd.DataFrame]:
     """Return the `overlap`, `propensities` and `balance` tables."""
-    membership = np.array([1 - propensity.exposed, propensity.exposed])
-    before, after = (
-        membership * covariates.case_weights,
-        propensity.inverse_weights * covariates.case_weights,
-    )
+    covariates = problem.exposure.build_propensity_sample(problem.cohort.sample)
+    parts = {
+        str(label): _compare_level(problem, fit, covariates, level)
+        for level, label in enumerate(problem.exposure.labels[1:], start=1)
+    }
+    return stack_by_key("level", parts)
+
+
+def _compare_level(
+    problem: EffectProblem, fit: PropensityFit, covariates: Sample, level: int
+) -> dict[str, pd.DataFrame]:
+    weighting, pair = problem.compute_once(build_weighting, fit, level), [0, level]
+    # The probability of `level` given one of the two levels, which does not depend on the others.
+    propensities = fit.repeats[0].exposure[level] / fit.repeats[0].exposure[pair].sum(axis=0)
+    membership = 1.0 * (problem.levels == np.array(pair)[:, None])
+    before, after = membership * weighting.row_weights, weighting.weights * weighting.row_weights
     quantiles = Weights(membership, covariates.weights).quantiles(
-        propensity.raw, np.array(list(_QUANTILES.values()))
+        propensities, np.array(list(_QUANTILES.values()))
     )
     overlap = {
         "group": _GROUPS,
         "n": membership.sum(axis=1).astype(np.int64),
         "effective_n": [compute_effective_size(weights) for weights in after],
-        "bounded": (membership @ (propensity.raw != propensity.bounded)).astype(np.int64),
+        "bounded": (membership @ weighting.shortfall.any(axis=0)).astype(np.int64),
     }
     histograms = [
         pd.DataFrame({"group": group, "lower": _EDGES[:-1], "upper": _EDGES[1:]}).assign(
-            share=np.histogram(propensity.raw, _EDGES, weights=weights / weights.sum())[0]
+            share=np.histogram(propensities, _EDGES, weights=weights / weights.sum())[0]
         )
         for group, weights in zip(_GROUPS, before, strict=True)
     ]
@@ -55,6 +69,8 @@ def _build_balance_table(covariates: Sample, before: Array, after: Array) -> pd.
             }
         for term, x in terms.items():
             means = before @ x
-            sd = np.sqrt(np.sum(before * (x - means[:, None]) ** 2) / 2) if np.ptp(x * 1) else 1.0
+            # A term may be constant within the two groups, and vary only at other levels.
+            sd = np.sqrt(np.sum(before * (x - means[:, None]) ** 2) / 2)
+            sd = sd if sd > 1e-12 * np.abs(means).max() else np.std(x) or 1.0
             rows.append((term, np.diff(means)[0] / sd, np.diff(after @ x)[0] / sd))
     return pd.DataFrame(rows, columns=["term", "unweighted", "weighted"])

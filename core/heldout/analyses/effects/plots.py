@@ -1,9 +1,15 @@
 """The effects, and the overlap of the exposure groups."""
 
+from itertools import batched
+from typing import Any
+
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
+from heldout.analyses.effects.sentences import describe_comparison
 from heldout.analyses.view import ResultView
 from heldout.reporting import canvas, facets
 from heldout.reporting.canvas import GREY, create_panels
@@ -16,6 +22,10 @@ from heldout.reporting.forest import (
 )
 
 _MAX_ROWS = 15
+_BALANCE_STYLES: dict[str, dict[str, Any]] = {
+    "unweighted": {"marker": "o", "ls": "", "ms": 4, "mfc": "none", "color": GREY},
+    "weighted": {"marker": "o", "ls": "", "ms": 4, "color": "black"},
+}
 
 
 def plot_effects(view: ResultView) -> Figure:
@@ -23,14 +33,15 @@ def plot_effects(view: ResultView) -> Figure:
     estimands = [entry for entry in estimands if entry["declares"]["contrast"]] or estimands
     declarations = {entry["label"]: entry["declares"] for entry in estimands}
     parts = {
-        (label, facet): table[table["estimand"] == label]
+        (label, _format_level(view, str(level)), facet): rows[rows["estimand"] == label]
         for label in declarations
         for facet, table in facets.split_facets(view.tables["effects"]).items()
+        for level, rows in table.groupby("level", sort=False)
     }
     height = 0.8 + 0.19 * len(view.learners) * (0.5 + len(estimators))
     figure, panels = facets.create_facets(parts, 2, size=(4.4, height), sharex=False)
     offsets = compute_offsets(estimators)
-    for panel, (label, _), table in panels:
+    for panel, (label, *_), table in panels:
         for estimator, offset in offsets.items():
             rows, marker = table[table["estimator"] == estimator], ESTIMATORS[estimator].marker
             draw_intervals(panel, rows, view.learners, offset=offset, marker=marker)
@@ -43,28 +54,40 @@ def plot_effects(view: ResultView) -> Figure:
 
 
 def plot_overlap(view: ResultView) -> Figure:
-    balance = view.tables["balance"]
+    balance, histograms = view.tables["balance"], view.tables["propensities"]
+    levels, column_count = histograms["level"].unique(), 2 if len(balance) else 1
+    titles = [_format_level(view, level) for level in levels for _ in range(column_count)]
+    figure, axes = create_panels(titles, 2, (4.3, 3.3), sharex=False, sharey=False)
+    for level, panels in zip(levels, batched(axes, column_count, strict=True), strict=True):
+        _draw_propensities(panels[0], histograms[histograms["level"] == level])
+        if len(balance):
+            _draw_balance(panels[1], balance[balance["level"] == level])
+    if (term_count := len(balance) // len(levels)) > _MAX_ROWS:
+        canvas.add_note(figure, f"The {_MAX_ROWS} least balanced of {term_count:,} terms.")
+    if len(balance):
+        canvas.add_legend(figure, _BALANCE_STYLES)
+    return figure
+
+
+def _format_level(view: ResultView, level: str) -> str:
+    """Return a panel's title for `level`, which is empty if the exposure has only two."""
+    return describe_comparison(view.study, level) if view.study["exposed"] is None else ""
+
+
+def _draw_propensities(axes: Axes, histograms: pd.DataFrame) -> None:
+    for sign, (_, rows) in zip((-1, 1), histograms.groupby("group", sort=False), strict=True):
+        percentages, edges = 100 * sign * rows["share"], np.append(rows["lower"], 1)
+        axes.stairs(percentages, edges, fill=True, color=GREY, alpha=0.7 + sign / 4)
+    axes.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
+    axes.set_xlabel("Propensity", fontsize=9)
+    axes.set_ylabel("% of unexposed (down), of exposed (up)", fontsize=9)
+
+
+def _draw_balance(axes: Axes, balance: pd.DataFrame) -> None:
     imbalance = balance[["unweighted", "weighted"]].abs().max(axis="columns")
     balance = balance.loc[imbalance.nlargest(_MAX_ROWS).index]
-    titles = [""] * (2 if len(balance) else 1)
-    figure, axes = create_panels(titles, 2, (4.3, 3.3), sharex=False, sharey=False)
-    groups = view.tables["propensities"].groupby("group", sort=False)
-    for sign, (_, rows) in zip((-1, 1), groups, strict=True):
-        percentages, edges = 100 * sign * rows["share"], np.append(rows["lower"], 1)
-        axes[0].stairs(percentages, edges, fill=True, color=GREY, alpha=0.7 + sign / 4)
-    axes[0].yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
-    axes[0].set_xlabel("Propensity", fontsize=9)
-    axes[0].set_ylabel("% of unexposed (down), of exposed (up)", fontsize=9)
-    if len(balance):
-        styles = {"unweighted": {"mfc": "none", "color": GREY}, "weighted": {"color": "black"}}
-        for name, style in styles.items():
-            axes[1].plot(balance[name], range(len(balance)), "o", ms=4, label=name, **style)  # type: ignore[arg-type]
-        set_row_labels(axes[1], balance["term"].tolist())
-        canvas.draw_reference_line(axes[1], x=0)
-        axes[1].set_xlabel("Standardized difference", fontsize=9)
-        axes[1].legend(
-            fontsize=8, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1)
-        )
-    if len(balance) < len(imbalance):
-        canvas.add_note(figure, f"The {len(balance)} least balanced of {len(imbalance):,} terms.")
-    return figure
+    for name, style in _BALANCE_STYLES.items():
+        axes.plot(balance[name], range(len(balance)), **style)
+    set_row_labels(axes, balance["term"].tolist())
+    canvas.draw_reference_line(axes, x=0)
+    axes.set_xlabel("Standardized difference", fontsize=9)

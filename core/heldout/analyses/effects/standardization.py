@@ -1,15 +1,18 @@
 """Standardization: fit on all rows, predict all rows under each exposure, and average."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from heldout.analyses.effects.doubly_robust import Aipw
+from heldout.analyses.effects.doubly_robust import attach_debiased_means
 from heldout.analyses.effects.estimator import EffectProblem, Estimator, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
+from heldout.analyses.effects.missing_outcomes import select_known_outcomes
+from heldout.analyses.effects.populations import TILT_GRADIENTS
+from heldout.analyses.effects.propensity import fit_propensities
 from heldout.analyses.effects.targets import Target, compute_expected_outcomes
 from heldout.analyses.output import AnalysisOutput, stack_by_key
 from heldout.arrays import Array, Index
@@ -37,7 +40,11 @@ class Standardization(Estimator):
 
     def estimate(self, problem: EffectProblem, record: AnalysisOutput) -> list[list[ScenarioMeans]]:
         sample, context = problem.cohort.sample, problem.context
-        fit = partial(_fit_all_rows, problem.exposure, problem.targets, context.learner_seed)
+        memberships = _compute_memberships(problem)
+        if isinstance(memberships, ScenarioMeans):
+            return [[memberships] * len(problem.targets)] * len(problem.learners)
+        averages = _Averages(problem.exposure, problem.targets, memberships)
+        fit = partial(_fit_all_rows, averages, context.learner_seed)
         tasks = [
             Task(learner, "outcome regression", partial(fit, learner.plugin))
             for learner in problem.learners
@@ -67,10 +74,18 @@ class Standardization(Estimator):
             ]
             tables[learner.label] = statistic.build_tables(refits, problem.cohort.rows)
         record.tables |= stack_by_key("learner", tables)
-        return _attach_debiased_means(problem, means)
+        is_biased = partial(_has_unmeasured_bias, sample)
+        # A contrast of groups is always widened, since the learner may have no term for it.
+        if any(
+            target.reference is not None or is_biased(learner.plugin, target)
+            for learner in problem.learners
+            for target in problem.targets
+        ):
+            return attach_debiased_means(problem, means, is_biased)
+        return means
 
 
-def has_unmeasured_bias(learner: Learner, target: Target, sample: Sample) -> bool:
+def _has_unmeasured_bias(sample: Sample, learner: Learner, target: Target) -> bool:
     """Return whether the plug-in estimate has a bias that refits cannot measure.
 
     A flexible learner shrinks the effect. No model can fit a subgroup whose column it lacks.
@@ -79,55 +94,68 @@ def has_unmeasured_bias(learner: Learner, target: Target, sample: Sample) -> boo
     return lacks_group or not learner.parametric
 
 
-def _attach_debiased_means(
-    problem: EffectProblem, means: list[list[ScenarioMeans]]
-) -> list[list[ScenarioMeans]]:
-    """Give each biased estimate the aipw means of the same learner and target."""
-    sample = problem.cohort.sample
-    is_biased = [
-        [has_unmeasured_bias(learner.plugin, target, sample) for target in problem.targets]
-        for learner in problem.learners
-    ]
-    if np.any(is_biased):
-        debiased = Aipw().estimate(problem, AnalysisOutput())
-        for row, column in np.argwhere(is_biased):
-            plug_in, aipw = means[row][column], debiased[row][column]
-            failure = plug_in.failure or aipw.failure
-            means[row][column] = attrs.evolve(plug_in, debiased=aipw, failure=failure)
-    return means
+def _compute_memberships(problem: EffectProblem) -> Array | ScenarioMeans:
+    """Return each row's weight in each level's population, shape (levels, rows).
+
+    An error in the propensities changes the means only to second order, so refits keep them fixed.
+    """
+    level_count, rows = len(problem.exposure.labels), np.arange(len(problem.levels))
+    propensities = np.ones((level_count, len(rows)))
+    if problem.population == "overlap":  # the others' memberships are constants
+        if isinstance(fit := problem.compute_once(fit_propensities), ScenarioMeans):
+            return fit
+        propensities = fit.repeats[0].exposure
+    differentiate = partial(TILT_GRADIENTS[problem.population], propensities)
+    return np.array([differentiate(level)[problem.levels, rows] for level in range(level_count)])
+
+
+@attrs.frozen(eq=False)
+class _Averages:
+    """What is averaged: each target's two scenarios, weighted by its level's `memberships`."""
+
+    exposure: Exposure
+    targets: Sequence[Target]
+    memberships: Array
+
+    def select_terms(
+        self, predicted: Array, sample: Sample, rows: Index
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield each target's predictions and weights. `sample` holds the problem's `rows`."""
+        row_weights = sample.case_weights
+        for target in self.targets:
+            weights = row_weights * self.memberships[target.level, rows]
+            if target.group is not None:
+                weights *= target.group.members[rows]
+            yield predicted[target.horizon_index, target.scenarios], weights
 
 
 @attrs.frozen(eq=False)
 class _ScenarioStatistic(RefitStatistic):
     """Each target's means, and the change in the fitted values of some rows, in steps of `unit`."""
 
-    exposure: Exposure
-    targets: Sequence[Target]
+    averages: _Averages
     tracked_indices: Index
     fitted: Array
     unit: float
 
     @property
     def value_count(self) -> int:
-        return 2 * len(self.targets)
+        return 2 * len(self.averages.targets)
 
     def is_defined(self, resample: Sample) -> bool:
-        exposed = self.exposure.is_exposed(resample.x)
-        return bool(exposed.any() and not exposed.all())
+        has_levels = self.averages.exposure.count_known_outcomes(resample).all()
+        return bool(has_levels and np.nanmin(resample.y) < np.nanmax(resample.y))
+
+    def select_training_rows(self, resample: Sample) -> Sample:
+        return select_known_outcomes(resample)
 
     def measure(
         self, model: Trained, resample: Sample, sample: Sample, counts: Array
     ) -> Measurement:
         tracked = sample.x.take(self.tracked_indices)
-        predicted, refitted = _predict_scenarios(self.exposure, model, resample, tracked)
-        drawn, weights = np.flatnonzero(counts), resample.case_weights
-        means = [
-            _average_rows(
-                predicted[target.horizon_index],
-                weights if target.group is None else weights * target.group.members[drawn],
-            )
-            for target in self.targets
-        ]
+        predicted, refitted = _predict_scenarios(self.averages.exposure, model, resample, tracked)
+        terms = self.averages.select_terms(predicted, resample, np.flatnonzero(counts))
+        means = [_average_rows(scenarios, weights) for scenarios, weights in terms]
         change = np.rint((refitted - self.fitted) / self.unit)
         summands = np.array([change, change**2])
         return Measurement(np.concatenate(means), summands, _list_notes(model, predicted))
@@ -145,33 +173,39 @@ class _ScenarioStatistic(RefitStatistic):
 
 
 def _fit_all_rows(
-    exposure: Exposure, targets: Sequence[Target], seed: int, learner: Learner, sample: Sample
+    averages: _Averages, seed: int, learner: Learner, sample: Sample
 ) -> tuple[list[ScenarioMeans], _ScenarioStatistic]:
-    model = train(learner, sample, seed)
+    model = train(learner, select_known_outcomes(sample), seed)
     tracked = np.unique(np.linspace(0, len(sample) - 1, _MAX_TRACKED_ROWS).astype(np.intp))
-    predicted, fitted = _predict_scenarios(exposure, model, sample, sample.x.take(tracked))
-    means = []
-    for target in targets:
-        scenarios = predicted[target.horizon_index][:, target.indices]
-        weights = sample.case_weights[target.indices]
+    predicted, fitted = _predict_scenarios(averages.exposure, model, sample, sample.x.take(tracked))
+    terms, means = averages.select_terms(predicted, sample, np.arange(len(sample))), []
+    for target, (scenarios, weights) in zip(averages.targets, terms, strict=True):
+        row_values = {"predicted_unexposed": scenarios[0], "predicted_exposed": scenarios[1]}
+        scenarios, weights = scenarios[:, weights > 0], weights[weights > 0]
         by_row = np.column_stack([*scenarios, scenarios[1] - scenarios[0]])
-        spread = np.where(np.ptp(by_row, axis=0) > 0, Scaling.learn(by_row, weights).sd, 0.0)
-        notes = _list_notes(model, scenarios)
-        means.append(ScenarioMeans(_average_rows(scenarios, weights), notes, spread=spread))
+        sds = Scaling.learn(by_row, weights / weights.mean()).sd
+        means.append(
+            ScenarioMeans(
+                _average_rows(scenarios, weights),
+                _list_notes(model, scenarios),
+                spread=np.where(np.ptp(by_row, axis=0) > 0, sds, 0.0),
+                row_values=row_values if target.group is None else {},
+            )
+        )
     # A status is constant if no row is censored.
-    unit = _RESOLUTION * (float(sample.y.std()) or 1.0)
-    return means, _ScenarioStatistic(exposure, targets, tracked, fitted, unit)
+    unit = _RESOLUTION * (float(np.nanstd(sample.y)) or 1.0)
+    return means, _ScenarioStatistic(averages, tracked, fitted, unit)
 
 
 def _predict_scenarios(
     exposure: Exposure, model: Trained, sample: Sample, tracked: Features
 ) -> tuple[Array, Array]:
-    """Predict `sample`, shape (horizons, 2 scenarios, rows), and `tracked`, in one call."""
+    """Predict `sample`, shape (horizons, levels, rows), and `tracked`, in one call."""
     values = np.vstack([exposure.expand_scenarios(sample.x).values, tracked.values])
     prediction = model.predict(attrs.evolve(tracked, values=values))
     expected = compute_expected_outcomes(prediction, sample.outcome.horizons)
-    predicted, fitted = np.split(expected, [2 * len(sample)], axis=1)
-    return predicted.reshape(len(expected), 2, -1), fitted[0].copy()
+    predicted, fitted = np.split(expected, [len(exposure.labels) * len(sample)], axis=1)
+    return predicted.reshape(len(expected), -1, len(sample)), fitted[0].copy()
 
 
 def _average_rows(scenarios: Array, weights: Array) -> Array:
@@ -183,7 +217,7 @@ def _average_rows(scenarios: Array, weights: Array) -> Array:
 
 
 def _list_notes(model: Trained, scenarios: Array) -> tuple[str, ...]:
-    """Return the notes of a fit. `scenarios` has the shape (..., 2 scenarios, rows)."""
+    """Return the notes of a fit. `scenarios` has the shape (..., levels, rows)."""
     if np.diff(scenarios, axis=-2).any():
         return tuple(model.notes())
     return (*model.notes(), "the fitted model does not depend on the exposure")

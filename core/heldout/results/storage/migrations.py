@@ -109,6 +109,20 @@ def _upgrade_format_2(files: _Files, manifest: dict[str, Any]) -> None:
         )
     if "subgroup_effects" in tables:
         tables["subgroup_effects"]["n"] = np.nan
+    if study.get("exposure") is not None:
+        _add_effect_keys(tables, study)
+
+
+def _add_effect_keys(tables: Mapping[str, pd.DataFrame], study: dict[str, Any]) -> None:
+    """Before format 3, an effect compared two levels in all the complete rows."""
+    study |= {"unexposed": None, "population": "all", "effect_rows": None}
+    for name in ("effects", "subgroup_effects", "joined", "overlap", "propensities", "balance"):
+        if (table := tables.get(name)) is not None:
+            index = list(table).index("estimator") + 1 if "estimator" in table else 0
+            table.insert(index, "level", str(study["exposed"]))
+            if "estimand" in table:
+                table.insert(index + 1, "population", "all")
+                table["unrepresented"] = np.nan
 
 
 def _add_columns(files: _Files, stem: str, **columns: Any) -> None:

@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit, logit
 
 import heldout
-from heldout.analyses.effects.nuisance import make_balanced_folds
+from heldout.analyses.effects.folds import make_balanced_folds
 from heldout.execution.seeds import derive_learner_seed
 from tests.support import PREDICTORS, make_bootstrap, make_sample, run_study, simulate_cohort
 
@@ -28,9 +28,12 @@ def cross_fit_with_statsmodels(data, seed):
     return add_inverse_weights(data), np.array(by_fold)
 
 
+def fit_propensity_model(data):
+    return smf.logit("exposed ~ age + site", data).fit(disp=False)
+
+
 def add_inverse_weights(data):
-    g = data.raw.clip(bound := 5 / len(data) ** 0.5 / np.log(len(data)), 1 - bound)
-    return data.assign(g=g, w0=(1 - data.exposed) / (1 - g), w1=data.exposed / g)
+    return data.assign(w0=(1 - data.exposed) / (1 - data.raw), w1=data.exposed / data.raw)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,13 @@ def compute_reference_aipw(repeats, rows):
     )
     corrections, row_count = w * (repeats[0][0].y[rows].to_numpy() - m), rows.sum()
     means, average = (m + corrections).mean(axis=2), m.mean(axis=0)
-    sampling = np.cov((m + corrections).mean(axis=0), ddof=0) / row_count * 800 / 799
+    influence, terms = np.zeros((2, 2, 800))
+    influence[:, rows] = (m + corrections).mean(axis=0) - means.mean(axis=0)[:, None]
+    terms[:, rows] = corrections.mean(axis=0)
+    model = fit_propensity_model(repeats[0][0])
+    scores = model.model.score_obs(model.params)
+    influence -= terms @ scores @ model.cov_params().to_numpy() @ scores.T
+    sampling = influence @ influence.T / row_count**2 * 800 / 799
     shortfall = w.mean(axis=0) ** 2 * average * (1 - average) - corrections.mean(axis=0) ** 2
     jackknife = [
         4 * np.cov((by_fold[..., rows] * (1 - weights)).mean(axis=2).T, ddof=0)
@@ -103,11 +112,12 @@ def test_tmle_matches_weighted_fluctuation_model(reference_crossfit):
 
 def test_overlap_diagnostics_match_definitions(reference_crossfit):
     repeats, result, _ = reference_crossfit
-    average = np.mean([data.raw for data, _ in repeats], axis=0)
-    data = add_inverse_weights(repeats[0][0].assign(raw=average))
+    data = add_inverse_weights(
+        repeats[0][0].assign(raw=lambda d: fit_propensity_model(d).predict())
+    )
     exposed, unexposed = data[data.exposed == 1], data[data.exposed == 0]
     actual = result.overlap.set_index("group").loc["exposed"]
-    assert [actual.n, actual["median"]] == pytest.approx([len(exposed), exposed.g.median()])
+    assert [actual.n, actual["median"]] == pytest.approx([len(exposed), exposed.raw.median()])
     assert actual.effective_n == pytest.approx(data.w1.sum() ** 2 / (data.w1**2).sum())
     age = result.balance.set_index("term").loc["age"]
     sd = np.sqrt((exposed.age.var(ddof=0) + unexposed.age.var(ddof=0)) / 2)
@@ -156,7 +166,7 @@ def test_insufficient_exposed_rows_give_nan_with_note():
         simulate_cohort().assign(exposed=np.arange(400) == 0), exposure="exposed", estimators="aipw"
     )
     assert result.effects.estimate.isna().all()
-    assert "too few" in result.effects.note[0]
+    assert "too few exposed" in result.effects.note[0]
 
 
 def test_instability_matches_variance_of_fitted_values():

@@ -64,7 +64,8 @@ def test_text_exposure_requires_exposed_level():
     with pytest.raises(heldout.DataError, match="`exposed`"):
         run_study(data, exposure="exposed")
     actual = run_study(data, exposure="exposed", exposed="ever").effects
-    pd.testing.assert_frame_equal(actual, run_study(exposure="exposed").effects)
+    expected = run_study(exposure="exposed").effects.assign(level="ever")
+    pd.testing.assert_frame_equal(actual, expected)
 
 
 def test_adjust_selects_covariates():
@@ -79,7 +80,7 @@ def test_adjust_selects_covariates():
     [
         ({"predictors": ["age"]}, "not among the predictors"),
         ({"learners": [{"name": "logistic", "formula": "age"}]}, "not among the terms"),
-        ({"exposure": "site"}, "must have two values"),
+        ({"exposure": "site"}, "name the reference level in `unexposed`"),
         ({"predictors": ["exposed", "status"]}, "determined by 'status"),
         ({"estimators": ["standardisation"]}, "Did you mean 'standardization'"),
     ],
@@ -163,6 +164,7 @@ def test_replicates_without_exposed_rows_are_undefined():
         outcome="sbp",
         learners="linear",
         exposure="exposed",
+        adjust=[],
         refit_resampler=make_bootstrap(50),
     )
     assert result.effects.lower.isna().all()

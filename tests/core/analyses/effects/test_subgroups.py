@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from tests.support import make_bootstrap, run_study, simulate_cohort
@@ -75,3 +77,47 @@ def test_by_column_of_test_table_only_gives_note():
     result = run_study(test=test, exposure="exposed", by="ward")
     assert result.subgroup_effects.empty
     assert "`data` has no column 'ward'" in " ".join(result.notes.note)
+
+
+@pytest.mark.parametrize("estimand", ["risk_difference", "risk_ratio"])
+def test_contrast_matches_interaction_of_regression_with_clustered_errors(estimand):
+    data = simulate_cohort(900).assign(sex=1 * (np.arange(900) % 3 == 0), ward=np.arange(900) // 9)
+    result = run_study(
+        data,
+        exposure="exposed",
+        adjust=[],
+        by="sex",
+        cluster="ward",
+        estimators="ipw",
+        estimands=["mean_exposed", estimand],
+    )
+    is_ratio = estimand == "risk_ratio"
+    family = sm.families.Poisson() if is_ratio else sm.families.Gaussian()
+    model = smf.glm("y ~ exposed * sex", data, family=family)
+    fit = model.fit(cov_type="cluster", cov_kwds={"groups": data.ward, "use_correction": False})
+    (actual,) = result.effect_contrasts.itertuples()
+    estimate, se = actual.estimate, actual.se
+    assert (actual.group, actual.reference) == ("1", "0")
+    assert actual.contrast == ("ratio" if is_ratio else "difference")
+    values = [np.log(estimate), se / estimate] if is_ratio else [estimate, se]
+    assert values == pytest.approx([fit.params.iloc[-1], fit.bse.iloc[-1] / 0.99**0.5], rel=1e-5)
+    assert actual.p_value == pytest.approx(2 * scipy.stats.t.sf(abs(values[0]) / values[1], 99))
+
+
+@pytest.mark.usefixtures("two_cross_fittings")
+def test_contrast_of_model_without_interaction_spans_that_of_aipw():
+    data = simulate_cohort(600)
+    data["sbp"] += 10 * data.exposed * (data.site == "c")
+    result = run_study(
+        data[data.site != "b"],
+        learners="linear",
+        by="site",
+        estimators=["standardization", "aipw"],
+        refit_resampler=make_bootstrap(20),
+        **SETTINGS,
+    )
+    plug_in, aipw = result.effect_contrasts.itertuples()
+    assert (plug_in.estimate, plug_in.p_value) == (0, 1)
+    assert (plug_in.lower, plug_in.upper) == (min(aipw.lower, 0), max(aipw.upper, 0))
+    assert aipw.lower < (10 if aipw.group == "c" else -10) < aipw.upper
+    assert aipw.p_value < 0.001

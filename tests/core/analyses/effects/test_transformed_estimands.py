@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import heldout
-from heldout_plugins.estimands import NumberNeededToTreat
+from heldout_plugins.estimands import EValue, NumberNeededToTreat
 from tests.support import make_bootstrap, run_study, simulate_cohort
 
 ESTIMANDS = ["risk_difference", "number_needed_to_treat"]
@@ -62,3 +62,12 @@ def test_missing_transform_limits_is_reported_as_failure():
 
     with pytest.warns(heldout.PluginWarning, match="must define transform_limits"):
         run_study(exposure="exposed", estimands=Incomplete(), refit_resampler=make_bootstrap(10))
+
+
+def test_e_value_matches_closed_form():
+    """A risk ratio of 3.9 (1.8 to 8.7) has 3.9 + sqrt(3.9 * 2.9), and 3 at its lower limit."""
+    values = EValue().value(np.array([0.1, 0.39]), np.array([0.39, 0.1]))
+    np.testing.assert_allclose(values, 7.263, atol=1e-3)
+    assert EValue().transform_limits(1.8, 8.7)[0] == pytest.approx(3)
+    assert EValue().transform_limits(1 / 8.7, 1 / 1.8)[0] == pytest.approx(3)
+    assert EValue().transform_limits(1 / 1.8, 1.2)[:2] == pytest.approx((1, 3))
