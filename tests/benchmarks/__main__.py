@@ -16,5 +16,6 @@ for name in sys.argv[1:] or [
     "refits",
     "features",
     "imputation",
+    "aipw",
 ]:
     importlib.import_module(f"tests.benchmarks.{name}").main()

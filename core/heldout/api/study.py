@@ -8,7 +8,7 @@ import pandas as pd
 from heldout.analyses.contract import Analysis
 from heldout.analyses.effects.analysis import Effects
 from heldout.analyses.effects.exposure import MAX_LEVEL_COUNT
-from heldout.analyses.effects.missing_outcomes import select_known_outcomes
+from heldout.analyses.effects.missing_values import select_known_outcomes
 from heldout.analyses.effects.outcome_regression import OutcomeRegression
 from heldout.analyses.leakage import Leakage
 from heldout.analyses.optimism.analysis import Optimism

@@ -91,10 +91,11 @@ def test_format_1_loads_all_tables(tmp_path):
     assert all(len(result.tables[name]) for name in saved_names)
     for name in ("metrics", "effects", "predictions"):
         expected = pd.read_csv(FORMAT_1 / f"{name}.csv")
-        np.testing.assert_allclose(
-            result.tables[name].select_dtypes("number"),
-            expected[result.tables[name].select_dtypes("number").columns],
-        )
+        actual = result.tables[name].select_dtypes("number").dropna(axis="columns", how="all")
+        np.testing.assert_allclose(actual, expected[actual.columns])
+    assert result.effects[["level", "population"]].drop_duplicates().to_numpy().tolist() == [
+        ["1", "all"]
+    ]
     assert result.reports["logistic"].scores.row.tolist() == result.predictions.row[:19].tolist()
     result.save(tmp_path)
     assert_same_tables(heldout.load(tmp_path), result)
@@ -188,6 +189,8 @@ def test_format_2_loads_all_tables(tmp_path):
     for name in ("metrics", "optimism", "coefficients", "pooled", "group_contrasts", "effects"):
         expected = pd.read_csv(directory / f"{name}.csv").estimate
         np.testing.assert_allclose(result.tables[name].estimate, expected)
+    assert set(result.effects.population) == {"all"}
+    assert set(result.effects.level) == {str(manifest["study"]["exposed"])}
     result.save(tmp_path)
     assert_same_tables(heldout.load(tmp_path), result)
 

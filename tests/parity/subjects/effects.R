@@ -25,3 +25,17 @@ effects <- riskRegression::ate(
   data = people, estimator = "AIPTW", verbose = FALSE
 )
 add_reference("AIPW risks and their errors", unname(effects$meanRisk[, c("estimate", "se")]))
+
+men <- load_data_set("MatchIt::lalonde")
+add_data_set("MatchIt::lalonde", men)
+model <- glm(treat ~ age + educ + race + married + nodegree + re74 + re75, binomial, men)
+odds <- ifelse(men$treat == 1, 1, exp(predict(model)))
+regression <- lm(re78 ~ treat, men, weights = odds)
+add_reference("IPW effect in the treated", unname(coef(regression)["treat"]))
+
+# The regression's scores, plus their derivative in the propensity coefficients times its influence.
+scores <- sandwich::estfun(regression)
+derivatives <- crossprod(model.matrix(model) * (1 - men$treat), scores)
+scores <- scores + sandwich::estfun(model) %*% vcov(model) %*% derivatives
+influence <- scores %*% summary(regression)$cov.unscaled
+add_reference("Its error, allowing for the propensity fit", sd(influence[, "treat"]) * sqrt(nrow(men)))

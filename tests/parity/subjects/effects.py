@@ -44,3 +44,28 @@ def standardize_survival(data):
 def estimate_aipw(data):
     effects = estimate_effects(data, ["age", "kappa"], "aipw", outcome="death", learners="logistic")
     return effects[["estimate", "se"]][:2].T
+
+
+def estimate_effect_in_treated(data):
+    study = heldout.Assessment(
+        outcome="re78",
+        predictors=["treat", "age", "educ", "race", "married", "nodegree", "re74", "re75"],
+        exposure="treat",
+        population="exposed",
+        estimands="mean_difference",
+        estimators="ipw",
+        learners="linear",
+        metrics="rmse",
+        resampler=None,
+    )
+    return study.run(data, n_jobs=1).effects
+
+
+@compare("IPW effect in the treated", "stats::lm", "MatchIt::lalonde")
+def weight_by_odds(data):
+    return estimate_effect_in_treated(data).estimate
+
+
+@compare("Its error, allowing for the propensity fit", "sandwich::estfun", "MatchIt::lalonde", 1e-4)
+def estimate_ipw_error(data):
+    return estimate_effect_in_treated(data).se

@@ -17,9 +17,9 @@ from heldout.analyses.effects.targets import Target
 from heldout.analyses.effects.weighting import Weighting, build_weighting
 from heldout.arrays import Array
 
-# An unrepresented proportion u of n rows adds (4 u**2 + 80 u / sqrt(n)) times the outcome's variance
-# to that of a mean. The first term allows for the bias of the bound, and the second for the rare
-# rows of large weight that most samples lack. Both factors were found by simulation.
+# An unrepresented proportion u of n rows adds (4 u**2 + 80 u / sqrt(n)) times the outcome's
+# variance to that of a mean. The first term allows for the bias of the bound, and the second for
+# the rare rows of large weight that most samples lack. Both factors were found by simulation.
 _BIAS_FACTOR, _TAIL_FACTOR = 4, 80
 _WIDENED_NOTE = "the variance allows for propensities near 0"
 

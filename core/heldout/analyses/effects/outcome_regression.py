@@ -12,7 +12,7 @@ from heldout.analyses.effects.doubly_robust import Aipw, Tmle
 from heldout.analyses.effects.estimator import EffectProblem, Estimator, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
 from heldout.analyses.effects.ipw import Ipw
-from heldout.analyses.effects.missing_outcomes import impute_covariates, select_known_outcomes
+from heldout.analyses.effects.missing_values import impute_covariates, select_known_outcomes
 from heldout.analyses.effects.overlap import build_overlap_tables
 from heldout.analyses.effects.populations import Population
 from heldout.analyses.effects.propensity import PropensityFit, fit_propensities
@@ -109,7 +109,7 @@ class OutcomeRegression:
         absent = [name for name in by if not has_column(cohort.frame, name)]
         present = [name for name in by if name not in absent]
         groups = read_groups(cohort, present, np.arange(len(sample)))
-        imputations = impute_covariates(sample, groups, context.learner_seed)
+        imputations = impute_covariates(sample, exposure, groups, context.learner_seed)
         cohort = cohort.select(regressors)
         completed, completed_groups = _complete_table(cohort, groups, imputations, 0)
         sample = completed.sample

@@ -10,7 +10,7 @@ import numpy as np
 from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
 from heldout.analyses.effects.folds import NO_FOLDS_NOTE, make_repeated_folds
-from heldout.analyses.effects.missing_outcomes import build_response_sample
+from heldout.analyses.effects.missing_values import build_response_sample
 from heldout.arrays import Array
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.splitter import Fold

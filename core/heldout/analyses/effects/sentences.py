@@ -109,7 +109,8 @@ def describe_poor_overlap(view: ResultView) -> Iterator[str]:
 def describe_poor_balance(view: ResultView) -> Iterator[str]:
     """Yield a finding for each level with an estimate whose weights leave a term unbalanced."""
     effects, overlap = view.tables["effects"].dropna(subset="estimate"), view.tables["overlap"]
-    weighted = effects[[not ESTIMATORS[name].needs_refits for name in effects["estimator"]]]
+    names = [name for name, estimator in ESTIMATORS.items() if not estimator.needs_refits]
+    weighted = effects[effects["estimator"].isin(names)]
     balance = view.tables["balance"]
     for level, rows in balance[balance["level"].isin(weighted["level"])].groupby(
         "level", sort=False

@@ -10,7 +10,7 @@ import pandas as pd
 from heldout.analyses.effects.doubly_robust import attach_debiased_means
 from heldout.analyses.effects.estimator import EffectProblem, Estimator, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
-from heldout.analyses.effects.missing_outcomes import select_known_outcomes
+from heldout.analyses.effects.missing_values import select_known_outcomes
 from heldout.analyses.effects.populations import TILT_GRADIENTS
 from heldout.analyses.effects.propensity import fit_propensities
 from heldout.analyses.effects.targets import Target, compute_expected_outcomes

@@ -123,12 +123,13 @@ def test_multiple_imputation_keeps_rows_that_lack_both_outcome_and_covariate():
         compute_response_logit=lambda d: 1.1 - 0.7 * d.a,
     )
     data = process.draw_cohort(2000, rng := np.random.default_rng(0))
+    expected = estimate_effects(data).effects.estimate[0]
     data["b"] = data.b.mask(rng.random(2000) < expit(data.a - 1))
     result = estimate_effects(data, imputer={"name": "multiple", "imputations": 3})
-    assert result.effects.estimate[0] == pytest.approx(2, abs=0.2)
+    assert result.effects.estimate[0] == pytest.approx(expected, abs=0.07)
     assert len(result.effect_predictions) == 2000
     complete = estimate_effects(data)
-    assert complete.effects.estimate[0] < 1.7
+    assert complete.effects.estimate[0] < expected - 0.3
     counts = data.b.count(), data.b.isna().sum()
     text = "in the {:,} rows left after excluding {:,} (missing predictor)".format(*counts)
     assert text in " ".join(repr(complete).split())
