@@ -142,8 +142,6 @@ def _estimate_covariance(problem: EffectProblem, parts: list[_Errors]) -> Array:
 
 
 def _describe_overlap(weighting: Weighting, target: Target) -> list[str]:
-    if not weighting.shortfall[:, target.indices].any():
-        return []
     count = int(weighting.is_bounded[:, target.indices].sum())
-    bounded = [f"{count:,} of the weights reached their bound"] * bool(count)
-    return [_WIDENED_NOTE, *bounded]
+    notes = [_WIDENED_NOTE] * bool(weighting.compute_unrepresented(target.indices).any())
+    return notes + [f"{count:,} of the weights reached their bound"] * bool(count)

@@ -39,9 +39,13 @@ class Weighting:
         return np.asarray((self.shortfall > 0) & (self.weights > 0))
 
     def compute_unrepresented(self, rows: Index) -> Array:
-        """Return, for each scenario, the unrepresented proportion of the population in `rows`."""
+        """Return, for each scenario, the unrepresented proportion of the population in `rows`.
+
+        One row's worth is not counted, so that a lone outlier does not widen every interval.
+        """
         weights = self.row_weights[rows]
-        return np.asarray(self.shortfall[:, rows] @ weights / (self.tilt[rows] @ weights))
+        proportions = self.shortfall[:, rows] @ weights / (self.tilt[rows] @ weights)
+        return np.asarray((proportions - 1 / len(rows)).clip(0))
 
 
 def build_weighting(
