@@ -1,5 +1,6 @@
 """The coefficients of a regression model, and the text that turns them into a prediction."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
@@ -120,7 +121,7 @@ class Equation:
         Returns:
             The fewest of those terms' degrees of freedom. None for normal limits.
         """
-        terms = (self.terms[index] for index in np.flatnonzero(is_involved))
+        terms = itertools.compress(self.terms, is_involved)
         return min((self.term_df[term] for term in terms if term in self.term_df), default=self.df)
 
     @property

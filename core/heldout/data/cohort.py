@@ -102,7 +102,8 @@ class Cohort(Memoized):
 
     def select(self, predictors: Sequence[str]) -> Self:
         """Return the same rows with only these predictors."""
-        sample = attrs.evolve(self.sample, x=self.sample.x.select(predictors))
+        reserved = tuple(name for name in self.sample.reserved if name in predictors)
+        sample = attrs.evolve(self.sample, x=self.sample.x.select(predictors), reserved=reserved)
         roles = attrs.evolve(self.roles, predictors=predictors)
         return attrs.evolve(self, roles=roles, sample=sample)
 

@@ -81,7 +81,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         reason = "the sampling design has no degrees of freedom"
     elif equation.se is not None:
         se = np.where(is_aliased | is_offset, np.nan, equation.se.ravel())
-    df = np.array([equation.term_df.get(term, equation.df) or np.inf for term in terms], np.float64)
+    df = np.array([equation.term_df.get(term, equation.df or np.inf) for term in terms], np.float64)
     pooling = {}
     if fitted.model.imputation_count:
         pooling["fmi"] = np.full(len(se), np.nan)

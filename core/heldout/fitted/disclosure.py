@@ -53,8 +53,11 @@ def list_disclosures(model: Trained, sample: Sample | None) -> tuple[str, ...]:
         x: Features = sample.x
         if is_imputed:
             x = model.levels.recode(x if model.imputer is None else model.imputer.transform(x))
+        # No model is given indicators of reserved groups, of which there may be thousands.
+        names = [name for name in x.names if name not in sample.reserved]
+        coded = x.select(names) if sample.reserved else x
         has_factors = any(column.levels for column in x.columns)
-        return [build_frame(x, keeps_factors) for keeps_factors in {True, not has_factors}]
+        return [build_frame(x, True), *([build_frame(coded, False)] if has_factors else [])]
 
     search = _Search(sample)
     with warnings.catch_warnings(action="ignore"):

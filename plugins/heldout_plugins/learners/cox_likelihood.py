@@ -83,7 +83,7 @@ def maximize_likelihood(strata: Sequence[Stratum]) -> CoxLikelihood:
         step = current.compute_newton_step()[0]
         return NewtonStep(
             lambda fraction: current.from_strata(strata, current.coefficients + fraction * step),
-            current.compute_score() @ step / 2 < _TOLERANCE,
+            float(current.compute_score() @ step) / 2 < _TOLERANCE,
             lambda iterate: -sum(part.log_value for part in iterate.parts),
         )
 

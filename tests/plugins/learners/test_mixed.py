@@ -183,6 +183,17 @@ def test_saved_fit_predicts_as_its_equation(outcome, output, tmp_path):
     assert (new_width > 4 * fit.coefficients.set_index("term").loc["sd(site)", "estimate"]).all()
 
 
+def test_groups_may_outnumber_half_the_rows():
+    data = simulate_sites(150, 2)[lambda rows: rows.index % 6 > 0]
+    estimates = fit_mixed("value", data).coefficients.set_index("term")["estimate"]
+    assert estimates["sd(site)"] == pytest.approx(1.5, abs=0.3)
+
+
+def test_outcome_without_variance_within_groups_is_noted():
+    fit = fit_mixed("value", DATA.assign(value=DATA["a"] + DATA["site"]))
+    assert "did not converge" in str(fit.notes)
+
+
 def test_small_groups_are_not_saved_by_default(tmp_path):
     with pytest.raises(heldout.HeldoutError, match="fewer than 5 rows"):
         fit_mixed("value", DATA[::7]).save(tmp_path / "fit.heldout")

@@ -141,7 +141,8 @@ def _expand_covariances(terms: Terms, equation: heldout.Equation, index: int) ->
         np.isin(terms.names, equation.terms),
     )
     # The offsets are the equation's last terms.
-    cells, block = np.ix_(is_listed, is_listed), (index, *2 * [slice(is_listed.sum())])
+    cells, estimated = np.ix_(is_listed, is_listed), slice(int(is_listed.sum()))
+    block = index, estimated, estimated
     matrices[0][cells] = np.nan if equation.covariance is None else equation.covariance[block]
     if equation.imputation_covariance is not None:
         matrices[1][cells] = equation.imputation_covariance[block]

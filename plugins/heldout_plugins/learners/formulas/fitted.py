@@ -206,7 +206,7 @@ def _explain_errors(term: str) -> Iterator[None]:
 
 def _require_finite(matrix: Array, names: Sequence[str]) -> Array:
     if not (is_finite := np.isfinite(matrix)).all():
-        index = is_finite.all(axis=0).argmin()
+        index = int(is_finite.all(axis=0).argmin())
         raise heldout.DataError(
             f"Term {names[index]!r} of `formula` is not finite in "
             f"{np.count_nonzero(~is_finite[:, index])} rows. Correct the values outside its "

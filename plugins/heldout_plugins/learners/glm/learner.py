@@ -148,7 +148,9 @@ def _flag_degenerate_fit(
     distances = np.minimum(means, 1 - means) if specification.family == "binomial" else means
     gram = compute_weighted_gram(problem.columns, problem.weights * distances)
     if not (
-        divergence := project_divergence(model.coefficients, gram, problem.weights @ problem.y)
+        divergence := project_divergence(
+            model.coefficients, gram, float(problem.weights @ problem.y)
+        )
     ).any():
         return None
     separated = list_separated_terms(model.terms, design, divergence)

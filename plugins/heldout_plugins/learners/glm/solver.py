@@ -142,7 +142,7 @@ class Problem:
             distribution = build_specification(values).build_distribution(means)
             return -float(proportions @ distribution.log_density(self.y))
 
-        first = np.log(max(pearson, 1e-12))
+        first = np.log(max(float(pearson), 1e-12))
         bounds = [(min(first, 0) + np.log(_MIN_RELATIVE_DISPERSION), first + 10), _POWER_BOUNDS]
         size = 1 + has_free_power
         result = scipy.optimize.minimize(

@@ -66,10 +66,9 @@ class MixedRegression(Regression):
         if not notes and not solution.is_converged:
             notes = ["the fit did not converge, as when the outcome is constant within every group"]
         covariance, design_df = _estimate_covariance(sample, groups, solution)
-        covariance = None if notes else covariance
         if design_df == 0:
-            covariance = design_df = None
             notes.append(f"the clusters cross the groups of {self.group!r}, so errors are unknown")
+        has_errors = not notes
         if solution.group_variance == 0:
             notes.append(f"the estimated variance between the groups of {self.group!r} is 0")
         variances = ((design - groups.compute_means(design)[groups.codes]) ** 2).mean(axis=0)
@@ -77,7 +76,7 @@ class MixedRegression(Regression):
         return MixedModel(
             terms,
             solution.coefficients,
-            covariance,
+            covariance if has_errors else None,
             groups.labels,
             np.append(solution.effects, 0),
             np.append(solution.effect_variances, solution.group_variance),
@@ -89,7 +88,7 @@ class MixedRegression(Regression):
             int(groups.sizes.min()),
             messages=notes,
             separated=separated,
-            design_df=design_df,
+            design_df=design_df or None,
         )
 
     def _check_group(self, sample: Sample) -> None:

@@ -57,4 +57,5 @@ def fit_normal(columns: Array, y: Array, groups: Groups) -> Solution:
         ratio * precisions * mean_residuals,
         ratio * variance * precisions / sizes,
         ratio * precisions[:, None] * means[:, :-1],
+        bool(best < _LOG_RATIOS[-1]),
     )
