@@ -34,7 +34,7 @@ from heldout.execution.context import RunContext
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.missing_codes import apply_missing_codes
 from heldout.guard.copies import group_copies
-from heldout.messages import Failure, report_failures
+from heldout.messages import Failure, Note, report_failures
 from heldout.outcomes import detect_outcome
 from heldout.registry.descriptions import describe_plugin
 from heldout.registry.resolution import Spec, resolve, resolve_all
@@ -121,6 +121,9 @@ def _create_run(
     if is_development:
         settings["development"] = "apparent" if plan.splitter is None else "cross-validated"
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]
+    for name in cohort.sample.reserved:
+        text = f"{name!r} is not among `predictors`, so only a learner whose group it is uses it."
+        notes.append(Note("training", "caveat", text))
     notes += describe_missing_data(cohort)
     for note in () if plan.testing.frame is cohort.frame else describe_missing_data(plan.testing):
         notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))
@@ -235,7 +238,8 @@ def _plan_outcome_regression(
         roles = _build_roles(study, [*regressors, *study.predictors])
     elif study.imputer is not None:
         roles = attrs.evolve(roles, predictors=regressors, imputer=None)
-    reserved, outcome = cohort.sample.reserved, cohort.sample.outcome
+    named, outcome = (study.exposure, *(study.adjust or ())), cohort.sample.outcome
+    reserved = [name for name in cohort.sample.reserved if name not in named]
     cohort = read_cohort(cohort.frame, roles, outcome, keep_missing_outcomes=True).reserve(reserved)
     if study.imputer is not None:
         with explain_lost_rows(cohort):

@@ -163,7 +163,8 @@ def test_linearizations_match_numerical_derivatives():
         if entry.distribution == "heldout" and issubclass(entry.plugin, heldout.Metric):
             metric = entry.plugin()
             for rows in (by_kind[kind] for kind in by_kind if kind in metric.outcomes):
-                if (values := metric.linearize(rows)) is not None:
+                # A deviance is undefined for these outcomes, some of which are negative.
+                if (values := metric.linearize(rows)) is not None and not np.isnan(values).any():
                     after, before = metric.score(rows, heldout.Weights([1 + step, 1 - step]))
                     expected = pytest.approx((after - before) / 2, rel=2e-3)
                     assert (step * values).mean() == expected, metric.name

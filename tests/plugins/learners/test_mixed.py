@@ -183,6 +183,18 @@ def test_saved_fit_predicts_as_its_equation(outcome, output, tmp_path):
     assert (new_width > 4 * fit.coefficients.set_index("term").loc["sd(site)", "estimate"]).all()
 
 
+@pytest.mark.parametrize("adjust", [None, ["a", "site"]])
+def test_effect_of_another_learner_is_adjusted_for_the_group_only_on_request(adjust):
+    data = DATA.assign(treated=1 * (DATA["b"] + DATA["site"] / 6 > 1))
+    settings = {"predictors": ["a", "treated"], "exposure": "treated", "adjust": adjust}
+    settings |= {"estimators": "standardization", "refit_resampler": None, "categorical": "site"}
+    both, alone = (
+        run_study(data, learners=learners, **settings).effects.query("learner == 'linear'")
+        for learners in (["linear", MIXED], "linear")
+    )
+    np.testing.assert_allclose(both["estimate"], alone["estimate"])
+
+
 def test_groups_may_outnumber_half_the_rows():
     data = simulate_sites(150, 2)[lambda rows: rows.index % 6 > 0]
     estimates = fit_mixed("value", data).coefficients.set_index("term")["estimate"]
