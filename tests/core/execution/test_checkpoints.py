@@ -310,6 +310,27 @@ def test_dask_matches_serial_results_and_sends_data_once_per_run(client, monkeyp
     wait_until(lambda: not client.cluster.scheduler.tasks)  # the second run released the data
 
 
+@pytest.mark.usefixtures("two_cross_fittings")
+def test_dask_matches_serial_effects_with_missing_outcomes_and_three_levels(client):
+    data = simulate_cohort(300)
+    study = heldout.Assessment(
+        outcome="y",
+        predictors=["site", "age"],
+        learners="logistic",
+        resampler=None,
+        exposure="site",
+        unexposed="a",
+        population="overlap",
+        estimators=["standardization", "ipw", "aipw"],
+        by="exposed",
+        refit_resampler=make_bootstrap(4),
+    )
+    data["y"] = data.y.mask(np.arange(300) % 5 == 0)
+    with joblib.parallel_config(backend="dask"):
+        actual = study.run(data)
+    assert_same_tables(actual, study.run(data, n_jobs=1))
+
+
 def test_dask_worker_failure_preserves_results(client, tmp_path, uninterrupted_result):
     worker_pid = next(iter(client.run(os.getpid).values()))
     with start_cli_run(tmp_path, REFIT_COUNT, "--scheduler", client.scheduler.address) as process:
