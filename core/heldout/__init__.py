@@ -16,6 +16,9 @@ from heldout.api.calibrate import calibrate
 from heldout.api.define_fit import define_fit
 from heldout.api.evaluate import evaluate
 from heldout.api.fit import fit
+from heldout.api.normative.change import score_change
+from heldout.api.normative.chart import plot_centiles
+from heldout.api.normative.deviations import Deviations, score_deviations
 from heldout.api.plan import SampleSizePlan, plan_development, plan_validation
 from heldout.arrays import Array, Index, Mask
 from heldout.contracts.equation import Equation
@@ -82,6 +85,7 @@ __all__ = [
     "Continuous",
     "DataError",
     "DataWarning",
+    "Deviations",
     "Discrete",
     "Distribution",
     "Draw",
@@ -154,10 +158,13 @@ __all__ = [
     "out_of_fold",
     "plan_development",
     "plan_validation",
+    "plot_centiles",
     "register",
     "reporting",
     "resolve",
     "savable",
+    "score_change",
+    "score_deviations",
     "stats",
     "train",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 import attrs
+import pandas as pd
 
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.participants.characteristics import list_samples, list_test_samples
@@ -11,13 +12,17 @@ from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
 from heldout.api.output import describe_missing_data
 from heldout.api.report_builder import ReportBuilder
+from heldout.data.cohort import Cohort
+from heldout.data.features import Features
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import RoleKeywords, to_names
-from heldout.data.table import Table, read_table
+from heldout.data.table import Table, get_column, has_column, read_table
+from heldout.distributions.predictive import Distribution
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
-from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.open_schema import list_new_labels
+from heldout.fitted.outcome_model import AVERAGE_LEVEL, OutcomeModel
 from heldout.guard.copies import group_copies
 from heldout.imputation.multiple import impute_cohort, list_tables
 from heldout.messages import Failure, Note, report_failures
@@ -44,6 +49,7 @@ def assess(
     *,
     by: str | Sequence[str] | None = None,
     uncertainty: Uncertainty | None = None,
+    average_over: str | Sequence[str] | None = None,
     metrics: Spec | Sequence[Spec] | None = None,
     resampler: Spec | None = None,
     threshold: Thresholds = None,
@@ -64,9 +70,11 @@ def assess(
     Args:
         fit: The result of `fit`, `define_fit` or `calibrate`.
         data: The new rows, with the outcome and the predictors.
-        by: Columns whose groups each get a row in `marginal` and in `conditional`.
+        by: Columns whose groups each get rows in `marginal`, `conditional` and `tail`. They are
+            also columns of `scores`.
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
             By default, `Fit.uncertainty`.
+        average_over: As in `Fit.predict`. The tables still have the rows' own levels.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
         threshold: As in `Assessment`.
@@ -110,6 +118,10 @@ def assess(
             f"In assess(), `imputer` can only be 'multiple'; got {imputer!r}. Any other imputer is "
             "part of a model, so give it to fit()."
         )
+    if (averaged := to_names(average_over)) and analyses:
+        raise SettingsError(
+            f"`analyses` describe the fit at each level, so they cannot have {average_over=}."
+        )
     context, uncertainty = RunContext.create(seed, n_jobs), fit._select_uncertainty(uncertainty)
     table = read_table(data, next(iter(fit.fitted)))
     frame = fit._read_table(table, next(iter(fit.fitted)))
@@ -118,12 +130,13 @@ def assess(
     allowed = {"fit": allow_in_sample, "calibrate": allow_calibration_reuse}
     builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
     labels = dict[str, None]()
-    for fitted in (model.add_levels(frame) for model in fit.fitted.values()):
+    frame, averaging_notes = _add_averaged_columns(frame, averaged)
+    for fitted in (_accept_any_level(model, frame, averaged) for model in fit.fitted.values()):
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
         roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
-        notes += code_notes
+        notes += [*code_notes, *averaging_notes]
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         for guard in fitted.select_guards():
             option, label = _REUSE_OPTIONS[guard.purpose]
@@ -152,7 +165,7 @@ def assess(
         fit_notes = describe_fit(name, fitted.list_notes(uncertainty), uncertainty, has_uncertainty)
         with allow_threads(context.worker_count):
             predictions = [
-                fitted.predict_rows(frame, cohort.rows, table, uncertainty)
+                _predict_averaged(fitted, cohort, table, averaged, uncertainty)
                 for table in list_tables(x, imputations)
             ]
         held_out = HeldOut.from_imputed(predictions, fit_notes)
@@ -165,7 +178,9 @@ def assess(
             samples=list_test_samples(cohort),
             labels=[name],
             output=AnalysisOutput(notes=notes, settings=settings),
-            given_fits={name: fit},
+            given_fits={
+                name: attrs.evolve(fit, fitted={roles.outcome: fitted}) if averaged else fit
+            },
         )
         builder.add(run, held_out)
     return builder.build(", ".join(labels))
@@ -258,6 +273,44 @@ def crossfit(
             builder.add(run, held_out)
     report_failures(builder.failures, fatal=not builder.parts)
     return builder.build()
+
+
+def _add_averaged_columns(
+    frame: pd.DataFrame, names: Sequence[str]
+) -> tuple[pd.DataFrame, list[Note]]:
+    """Return the frame with a constant for each of these columns that it lacks, and the notes."""
+    absent = [name for name in names if not has_column(frame, name)]
+    texts = [
+        f"Every row is predicted by the population's curve, averaged over {name!r}."
+        + " Without that column, only `id` can reveal a reused row." * (name in absent)
+        for name in names
+    ]
+    notes = [Note("data", "caveat", text) for text in texts]
+    return frame.assign(**dict.fromkeys(absent, "(unknown)")), notes
+
+
+def _accept_any_level(
+    original: OutcomeModel, frame: pd.DataFrame, names: Sequence[str]
+) -> OutcomeModel:
+    """Return a model that reads the rows' own levels, which the guards and the tables need."""
+    fitted = original.average_over(frame, names)[0]
+    for name in names:
+        if (factor := fitted.get_factor(name)) is not None:
+            fitted = fitted.accept_levels(name, list_new_labels(factor, get_column(frame, name)))
+    return fitted
+
+
+def _predict_averaged(
+    fitted: OutcomeModel,
+    cohort: Cohort,
+    x: Features,
+    names: Sequence[str],
+    uncertainty: Uncertainty,
+) -> Distribution:
+    for column in x.columns:
+        if column.name in names:
+            x = x.assign(column.name, (column.levels or ()).index(AVERAGE_LEVEL))
+    return fitted.predict_rows(cohort.frame, cohort.rows, x, uncertainty)
 
 
 def _describe_fit(fitted: OutcomeModel) -> dict[str, object]:

@@ -17,7 +17,7 @@ from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import Cohort
 from heldout.data.features import Column
 from heldout.data.imputer_spec import is_multiple
-from heldout.data.roles import to_names
+from heldout.data.roles import Roles, to_names
 from heldout.data.sample import Sample, normalize_weights
 from heldout.data.table import ColumnNames, Table, get_column, has_column, read_table
 from heldout.errors import DataError, SettingsError
@@ -31,7 +31,6 @@ from heldout.fitted.updated_model import EarlierGuard
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.multiple import impute_cohort
-from heldout.labels import Label
 from heldout.outcomes.continuous.conformal import ConformalCalibrator
 from heldout.outcomes.updating import list_update_methods
 from heldout.registry.resolution import Spec
@@ -69,14 +68,14 @@ def calibrate(
     """Correct a fit's predictions by their performance on `data`.
 
     A continuous outcome's z-scores get a shift, a scale and a shape, each shrunk towards no change
-    by how few rows there are. For every kind of outcome, `Fit.notes` says what changed.
+    by how few people there are. For every kind of outcome, `Fit.notes` says what changed.
 
     Args:
         fit: The result of `fit`, `define_fit` or `calibrate`.
         data: Rows that the fit has not seen, or its whole training table, which is cross-fitted.
-        by: A column whose groups are calibrated separately, such as a site. If it is a
-            predictor, it may have new levels. By default, a predictor of five levels or more
-            whose level is new in every row.
+        by: A column whose groups are calibrated separately, such as a site. It may have new
+            levels, and those that the fit knows and `data` lacks stay as they were. By default,
+            an earlier `by` or a predictor of five levels or more, if its level is new in every row.
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
             For a time to event, those correct the risks by the horizons. "baseline" instead
             estimates a Cox model's baseline hazard over all follow-up, and "cox" also its slope.
@@ -123,7 +122,7 @@ def calibrate(
             original = original.add_levels(frame)
             fitted, added = add_predictors(original, frame, to_names(add), to_names(categorical))
         else:
-            fitted, grouping, known_levels = _accept_new_levels(original, frame, by)
+            fitted, grouping = _accept_new_levels(original, frame, by)
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -134,6 +133,8 @@ def calibrate(
                 "they are a simple random sample of the population."
             )
         roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
+        if not is_update and method != "conformal":
+            roles = _drop_fixed_cluster(roles, frame, grouping)
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort, method)
         texts = [*code_notes, *(note.text for note in notes), *guard_notes]
@@ -144,13 +145,17 @@ def calibrate(
                 calibrated[name] = update_model(original, fitted, cohort, added, method)
                 continue
             scored = _predict_held_out(fitted, cohort, is_training_table, method)
-            calibration = _fit_calibration(cohort, scored, grouping, known_levels, method)
+            calibration = _fit_calibration(cohort, scored, grouping, method)
+        steps = fitted.calibrations
         calibrated[name] = attrs.evolve(
             fitted,
-            calibrations=(*fitted.calibrations, calibration),
+            calibrations=(*steps[:-1], *steps[-1].compose(calibration))
+            if steps
+            else (calibration,),
             guards=(*fitted.guards, ReuseGuard.from_cohort(cohort, "calibrate")),
         )
-    return attrs.evolve(fit, fitted=calibrated)
+    # New predictors change the correlations of the z-scores.
+    return attrs.evolve(fit, fitted=calibrated, reference=None if add else fit.reference)
 
 
 def _check_added_columns(frame: pd.DataFrame, add: Sequence[str]) -> None:
@@ -220,21 +225,52 @@ def _guard_rows(
 
 def _accept_new_levels(
     original: OutcomeModel, frame: pd.DataFrame, by: str | None
-) -> tuple[OutcomeModel, str | None, Sequence[Label]]:
-    """Return the model, the grouping column and, if that has new levels, its earlier levels."""
+) -> tuple[OutcomeModel, Column | None]:
+    """Return a model that predicts the grouping column's new levels, and its earlier levels."""
     names, fitted = ColumnNames(frame), original.add_levels(frame)
-    predictors = names.resolve_all(fitted.roles.predictors)
-    for name in predictors if by is None else [names.resolve(by)]:
-        if (factor := original.get_factor(name)) is None:
-            continue
-        series, levels = get_column(frame, name), factor.levels or ()
-        new = list_new_labels(factor, series)
+    candidates = names.resolve_all([*fitted.roles.predictors, *fitted.group_columns])
+    name = _find_new_site(original, frame, candidates) if by is None else names.resolve(by)
+    if name is None:
+        return fitted, None
+    factor = fitted.get_factor(name)
+    if factor is not None and (new := list_new_labels(factor, get_column(frame, name))):
+        fitted = fitted.accept_levels(name, new)
+    calibrations = tuple(
+        step.add_levels(frame) if step.by and step.by.name == name else step
+        for step in fitted.calibrations
+    )
+    grouping = _get_grouping(original, name) or Column(name, ())
+    return attrs.evolve(fitted, calibrations=calibrations), grouping
+
+
+def _get_grouping(fitted: OutcomeModel, name: str) -> Column | None:
+    """Return the levels of `name` that the model predicts, if it reads that column as a factor."""
+    groupings = (step.by for step in reversed(fitted.calibrations))
+    return next((c for c in groupings if c and c.name == name), None) or fitted.get_factor(name)
+
+
+def _find_new_site(fitted: OutcomeModel, frame: pd.DataFrame, names: Sequence[str]) -> str | None:
+    """Return a factor of sites whose level is new in every row."""
+    for name in names:
+        factor = _get_grouping(fitted, name)
         # With few levels, new labels in every row are more likely a different coding.
-        is_new_site = len(new) == len(list_labels(series)) and len(levels) >= _MIN_SITE_LEVELS
-        if new and (by is not None or is_new_site):
-            is_predicted = fitted.get_factor(name) != factor
-            return fitted if is_predicted else fitted.accept_levels(name, new), name, levels
-    return fitted, by, ()
+        if factor and (
+            len(factor.levels or ()) >= _MIN_SITE_LEVELS or name in fitted.group_columns
+        ):
+            series = get_column(frame, name)
+            if 0 < len(list_new_labels(factor, series)) == len(list_labels(series)):
+                return name
+    return None
+
+
+def _drop_fixed_cluster(roles: Roles, frame: pd.DataFrame, grouping: Column | None) -> Roles:
+    """A calibrator of one cluster is for that cluster, so its sampling units are the people."""
+    if roles.cluster is None:
+        return roles
+    clusters = get_column(frame, roles.cluster)
+    groups = np.zeros(len(frame)) if grouping is None else get_column(frame, grouping.name)
+    is_fixed = clusters.groupby(groups, observed=True).nunique().max() <= 1
+    return attrs.evolve(roles, cluster=None) if is_fixed else roles
 
 
 def _restore_training_weights(fitted: OutcomeModel, cohort: Cohort) -> Sample:
@@ -286,22 +322,17 @@ def _predict_settings(
 def _fit_calibration(
     cohort: Cohort,
     scored: Mapping[Uncertainty, Scored],
-    by: str | None,
-    known_levels: Sequence[Label],
+    known: Column | None,
     method: str,
 ) -> CalibrationMap:
-    """Those `known_levels` of `by` that have no rows stay uncalibrated, or get infinite limits."""
+    """The `known` levels that have no rows stay uncalibrated, or get infinite limits."""
     grouping, groups = None, np.zeros(len(cohort.rows))
-    if by is not None:
-        series = get_column(cohort.frame, by).iloc[cohort.rows]
-        labels = list(list_labels(series))
-        if known_levels:
-            factor = cohort.sample.x.select([by])
-            codes = np.unique(factor.values[~np.isnan(factor.values)])
-            labels = [*known_levels, *map(factor.columns[0].get_label, codes)]
-        if not labels:
-            raise DataError(f"Column {by!r} is missing in every row.")
-        grouping = Column(by, tuple(dict.fromkeys(labels)))
+    if known is not None:
+        series = get_column(cohort.frame, known.name).iloc[cohort.rows]
+        if not (labels := list(list_labels(series))):
+            raise DataError(f"Column {known.name!r} is missing in every row.")
+        new = list_new_labels(known, series) if known.levels else labels
+        grouping = Column(known.name, (*(known.levels or ()), *new))
         groups = grouping.encode(series)
     fit_calibrator = get_outcome_type(cohort.sample.outcome).fit_calibrator
     absent = (
@@ -316,4 +347,6 @@ def _fit_calibration(
         )
         for setting, rows in scored.items()
     }
-    return CalibrationMap(grouping, calibrators)
+    units, codes = cohort.sample.units, range(len(calibrators["total"]))
+    unit_counts = tuple(len(np.unique(units[groups == code])) for code in codes)
+    return CalibrationMap(grouping, calibrators, unit_counts)

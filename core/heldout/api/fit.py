@@ -19,6 +19,7 @@ from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
 from heldout.fitted.fitting import TrainingJob, fit_models
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.reference import PendingReference
 from heldout.messages import Failure, report_failures
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve
@@ -43,7 +44,8 @@ def fit(
             fails is listed in `Fit.failures`.
         seed: Fixes every random number.
         n_jobs: The number of cores to use; -1 for all.
-        **roles: `predictors` and the other column roles of `Assessment`.
+        **roles: `predictors` and the other column roles of `Assessment`. With `predictors=[]`,
+            everyone gets the same distribution: a plain reference interval.
 
     Returns:
         The fit. Printing it counts the rows that were excluded. If missing values exclude over 5%
@@ -67,8 +69,13 @@ def fit(
     failures += fit_failures
     report_failures(failures, fatal=not fitted)
     _warn_of_exclusions(fitted)
+    measures = {name: jobs[name] for name, model in fitted.items() if model.has_centiles}
     return Fit(
-        fitted, tuple(failures), has_outcome_list=not isinstance(outcome, str), n_jobs=int(n_jobs)
+        fitted,
+        tuple(failures),
+        has_outcome_list=not isinstance(outcome, str),
+        n_jobs=int(n_jobs),
+        reference=PendingReference(measures, context) if len(measures) > 1 else None,
     )
 
 
@@ -77,8 +84,11 @@ def prepare_jobs(
 ) -> tuple[dict[str, TrainingJob], list[Failure]]:
     """Return a validated job for each outcome. The predictors are encoded once for all of them."""
     names = to_names(outcome)
-    if not names or not to_names(keywords.get("predictors")):
-        raise SettingsError("Name an `outcome`, and at least one column in `predictors`.")
+    if not names or keywords.get("predictors") is None:
+        raise SettingsError(
+            "Name an `outcome`, and at least one column in `predictors`. For a plain reference "
+            "interval, pass predictors=[]."
+        )
     frame = read_table(data, names[0])
     column_names = ColumnNames(frame)
     all_roles = [Roles(outcome=name, **keywords)._resolve_names(column_names) for name in names]

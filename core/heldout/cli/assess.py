@@ -9,6 +9,7 @@ from heldout.api import assess as assessment
 from heldout.api.study_file import read_model_file
 from heldout.cli import file_options
 from heldout.cli.common import (
+    AverageOver,
     CensoringLearner,
     Cluster,
     IdsRestart,
@@ -33,6 +34,7 @@ def assess(
     file: file_options.DataFile,
     by: Annotated[list[str] | None, make_option("Columns that define subgroups, as a,b.")] = None,
     uncertainty: UncertaintySetting = None,
+    average_over: AverageOver = None,
     metrics: Annotated[list[str] | None, make_option("Further metrics, as a,b.")] = None,
     threshold: Annotated[list[str] | None, make_option("The least risks called positive.")] = None,
     analyses: Annotated[list[str] | None, make_option("Further analyses, as a,b.")] = None,
@@ -86,6 +88,7 @@ def assess(
         data,
         by=split_list(by),
         uncertainty=cast(Any, uncertainty),
+        average_over=split_list(average_over),
         metrics=split_list(metrics),
         resampler=None if resampler == "none" else resampling,
         threshold=parse_numbers("--threshold", split_list(threshold)),

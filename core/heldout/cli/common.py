@@ -35,6 +35,9 @@ IdsRestart = Annotated[
 Weights = Annotated[str | None, make_option("Sampling weights. By default the fit's.")]
 Cluster = Annotated[str | None, make_option("Sampling clusters, likewise.")]
 Strata = Annotated[str | None, make_option("Sampling strata, likewise.")]
+AverageOver = Annotated[
+    list[str] | None, make_option("Factors, such as a site, that get the population's curve.")
+]
 Imputer = Annotated[str | None, make_option('"multiple" imputes the table for any fit.')]
 CensoringLearner = Annotated[
     str | None, make_option("The censoring model: kaplan_meier, or a learner such as cox.")

@@ -8,7 +8,7 @@ import typer
 
 from heldout.api.study_file import read_model_file
 from heldout.cli import file_options
-from heldout.cli.common import ModelFile, UncertaintySetting, parse_numbers, split_list
+from heldout.cli.common import AverageOver, ModelFile, UncertaintySetting, parse_numbers, split_list
 from heldout.data.table import read_table
 from heldout.errors import SettingsError, format_count
 from heldout.output_files import check_replaceable, replace_file
@@ -33,6 +33,7 @@ def predict(
         ),
     ] = None,
     uncertainty: UncertaintySetting = None,
+    average_over: AverageOver = None,
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
     encoding: file_options.Encoding = None,
@@ -57,8 +58,14 @@ def predict(
     )
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
     fit = read_model_file(model)
-    frame = read_table(data, next(iter(fit.fitted.values())).roles.predictors[0])
-    table = fit.predict_table(frame, probabilities, cast(Any, uncertainty), interval=interval)
+    frame = read_table(data, fit._required_column)
+    table = fit.predict_table(
+        frame,
+        probabilities,
+        cast(Any, uncertainty),
+        average_over=split_list(average_over),
+        interval=interval,
+    )
     with replace_file(out) as staging:
         write_csv_table(staging, {"": table}, by_learner=False)
     print(f"Wrote {format_count(len(table))} to {out}.")

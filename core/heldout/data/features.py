@@ -106,7 +106,10 @@ class Column:
             raise DataError(
                 f"Column {self.name!r} has {'a level' if len(unseen) == 1 else 'levels'} that "
                 f"the model was not fitted on: {describe_counts(unseen)}. The fitted levels are "
-                f"{format_list(map(repr, self.levels))}. Recode, refit, or drop those rows."
+                f"{format_list(map(repr, self.levels))}. Recode or drop those rows, or refit. "
+                f"For a new site, adapt the fit on some of its rows with calibrate(fit, rows, "
+                f"by={self.name!r}), or pass average_over={self.name!r} to predict() or assess() "
+                "for the population's curve."
             )
         lookup = np.array([codes.get(level, np.nan) for level in cells.levels or ()] + [np.nan])
         return lookup[np.nan_to_num(cells.values, nan=-1).astype(np.intp)]
@@ -207,7 +210,8 @@ class Features:
             A new frame, shape (rows, columns), in which factors are pandas categoricals.
         """
         pairs = zip(self.columns, self.values.T, strict=True)
-        return pd.DataFrame({c.name: c.decode(values) for c, values in pairs}, copy=True)
+        columns = {c.name: c.decode(values) for c, values in pairs}
+        return pd.DataFrame(columns, pd.RangeIndex(len(self)), copy=True)
 
     def take(self, rows: Index | Mask | slice) -> Self:
         """Select rows.

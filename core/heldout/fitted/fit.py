@@ -1,22 +1,27 @@
 """A fitted learner, as users hold it."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 import pandas as pd
 
+from heldout.arrays import Array
 from heldout.contracts.learner import Learner, LearnerSource
 from heldout.data.roles import to_names
-from heldout.data.table import Table, read_table
-from heldout.errors import SettingsError, format_list
+from heldout.data.table import Table, get_column, read_table
+from heldout.distributions.discrete import check_counts
+from heldout.errors import DataWarning, SettingsError, format_list
 from heldout.execution.workers import resolve_worker_count
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
 from heldout.fitted.fit_learner import FitLearner
 from heldout.fitted.missing_codes import apply_missing_codes, describe_missing_codes
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.fitted.prediction_table import build_prediction_table, parse_quantiles
+from heldout.fitted.reference import PendingReference, Reference
 from heldout.fitted.saving.fits import read_fit, save_fit
 from heldout.labels import Label
 from heldout.messages import Failure
@@ -30,7 +35,8 @@ from heldout.training.trained import Uncertainty, check_uncertainty
 class Fit(LearnerSource):
     """A fitted learner, as `fit`, `define_fit` and `calibrate` return it.
 
-    It keeps fingerprints of its training rows, and not the rows.
+    It keeps fingerprints of its training rows, and not the rows. The exception is a fit of several
+    continuous outcomes, until `score_deviations`, `save` or pickling has computed `reference`.
 
     Attributes:
         fitted: The model of each outcome, by name.
@@ -39,6 +45,7 @@ class Fit(LearnerSource):
         n_jobs: The number of cores that `predict` may use; -1 for all.
         uncertainty: The default of `predict` and `assess`: "total", or the setting of the study
             that made the fit.
+        reference: For several continuous outcomes, the source of the joint centile.
     """
 
     fitted: Mapping[str, OutcomeModel]
@@ -46,6 +53,7 @@ class Fit(LearnerSource):
     has_outcome_list: bool
     n_jobs: int = -1
     uncertainty: Uncertainty = "total"
+    reference: Reference | PendingReference | None = None
 
     def predict(
         self,
@@ -71,7 +79,7 @@ class Fit(LearnerSource):
             DataError: If a predictor's column is absent, or holds a level that is new to the fit.
         """
         uncertainty = self._select_uncertainty(uncertainty)
-        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        frame = self._read_table(data, self._required_column)
         with allow_threads(resolve_worker_count(self.n_jobs)):
             predictions = {
                 name: OutcomeModel.predict(
@@ -114,7 +122,7 @@ class Fit(LearnerSource):
         """
         uncertainty = self._select_uncertainty(uncertainty)
         probabilities = parse_quantiles(quantiles)
-        frame = self._read_table(data, next(iter(self.fitted.values())).roles.predictors[0])
+        frame = self._read_table(data, self._required_column)
         tables = [
             build_prediction_table(
                 *fitted.average_over(frame, to_names(average_over)),
@@ -130,6 +138,39 @@ class Fit(LearnerSource):
         if isinstance(data, pd.DataFrame):
             tables = [table.set_axis(data.index) for table in tables]
         return pd.concat(tables)
+
+    def harmonize(self, data: Table, *, average_over: str | Sequence[str]) -> pd.DataFrame:
+        """Remove the effects of a site, by moving each value to its centile of the population.
+
+        Args:
+            data: A table with the continuous outcomes and the predictors.
+            average_over: The factors whose effects are removed: predictors, or the `by` column of
+                a calibration. The other predictors' effects stay.
+
+        Returns:
+            A copy of `data`, with new values of each continuous outcome: NaN where it or a
+            predictor is missing. A `DataWarning` names any outcome that has no model.
+
+        Raises:
+            DataError: If a column is absent, or holds a level that is new to the fit.
+            SettingsError: If `average_over` names no such factor, or no outcome is continuous.
+        """
+        fit = select_continuous(self, "harmonize")
+        if not to_names(average_over):
+            raise SettingsError(f"`average_over` must name a factor; got {average_over!r}.")
+        table = read_table(data, next(iter(fit.fitted)))
+        frame = fit._read_table(table, next(iter(fit.fitted)))
+        population = fit.predict(frame, average_over=average_over)
+        harmonized = (data if isinstance(data, pd.DataFrame) else table).copy()
+        for name, z in fit._compute_z(frame).items():
+            values = population[name].at(np.where(np.isnan(z), 0, z))
+            index = list(frame.columns).index(str(get_column(frame, name).name))
+            harmonized.isetitem(index, np.where(np.isnan(z), np.nan, values))
+        if self.failures:
+            causes = format_list(map(str, self.failures))
+            text = f"An outcome without a model is not harmonized: {causes}"
+            warnings.warn(text, DataWarning, stacklevel=2)
+        return harmonized
 
     def replace_missing_codes(self, codes: Mapping[str, Sequence[Label]]) -> Fit:
         """Replace the missing-value codes that the fit keeps from its training file.
@@ -169,7 +210,10 @@ class Fit(LearnerSource):
             SettingsError: If the model, or a part of it, is not savable.
             HeldoutError: If `path` cannot be written, or is a file of another kind.
         """
-        save_fit(self, path, include_fingerprints)
+        reference = self.reference and self.reference.resolve()
+        if reference and not (include_fingerprints or reference.is_shareable):
+            reference = None
+        save_fit(attrs.evolve(self, reference=reference), path, include_fingerprints)
 
     @property
     def notes(self) -> dict[str, Sequence[str]]:
@@ -186,10 +230,26 @@ class Fit(LearnerSource):
         """The full prediction equation of each outcome whose model has coefficients."""
         return format_equations(self.fitted, abbreviate=False)
 
+    @property
+    def _required_column(self) -> str:
+        """The column that identifies the header row of a file to predict."""
+        roles = next(iter(self.fitted.values())).roles
+        return (*roles.predictors, roles.outcome)[0]
+
     def _read_table(self, data: Table, required_column: str) -> pd.DataFrame:
         """Read new rows with the missing-value codes of the training file."""
         codes = (model.missing_codes for model in self.fitted.values())
         return apply_missing_codes(read_table(data, required_column), codes)
+
+    def _compute_z(self, frame: pd.DataFrame) -> dict[str, Array]:
+        """Return each outcome's z-scores in a frame that `_read_table` returned."""
+        z = {}
+        for name, model in self.fitted.items():
+            prediction = model.add_levels(frame).predict(frame, self.uncertainty)
+            y = model.schema.outcome.encode(frame)
+            check_counts(prediction, y, name)
+            z[name] = np.where(np.isnan(y), np.nan, prediction.z(y))
+        return z
 
     def _describe_missing_codes(self, frame: pd.DataFrame) -> list[str]:
         """Count the training file's codes in a frame that `read_table` returned."""
@@ -217,7 +277,7 @@ class Fit(LearnerSource):
         lines = [
             f"Fit of {first.learner.label} to {format_list(self.fitted)}"
             + ("" if event is None else f" (event: {event})")
-            + f" on {format_list(first.roles.predictors)}"
+            + f" on {format_list(first.roles.predictors) or 'no predictors'}"
             + (", calibrated" if first.calibrations else ""),
             *(f"- {name}: {m.describe_rows()}" for name, m in self.fitted.items() if m.row_count),
             *(f"- {name}: {m.coding}" for name, m in self.fitted.items() if m.coding),
@@ -226,6 +286,18 @@ class Fit(LearnerSource):
             *format_equations(self.fitted, abbreviate=True).values(),
         ]
         return "\n".join(lines)
+
+
+def select_continuous(fit: Fit, caller: str) -> Fit:
+    """Return a fit of the outcomes that have centiles, which predicts them as a dict."""
+    if not isinstance(fit, Fit):
+        raise SettingsError(f"{caller}() takes a heldout.Fit; got {type(fit).__name__}.")
+    if not (fitted := {name: model for name, model in fit.fitted.items() if model.has_centiles}):
+        raise SettingsError(
+            f"{caller}() needs a continuous outcome; the fit has only "
+            f"{format_list(map(repr, fit.fitted))}."
+        )
+    return attrs.evolve(fit, fitted=fitted, has_outcome_list=True)
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:

@@ -34,7 +34,7 @@ from heldout.state import savable
 from heldout.training.levels import TrainingLevels
 from heldout.training.trained import Trained, Uncertainty
 
-_AVERAGE_LEVEL = "(average)"
+AVERAGE_LEVEL = "(average)"
 
 
 @savable("outcome_model")
@@ -238,8 +238,8 @@ class OutcomeModel:
                     "define_fit()."
                 )
             if self.get_factor(name) is not None:
-                model = model.accept_levels(name, [_AVERAGE_LEVEL])
-                frame = frame.assign(**{name: _AVERAGE_LEVEL})
+                model = model.accept_levels(name, [AVERAGE_LEVEL])
+                frame = frame.assign(**{name: AVERAGE_LEVEL})
             elif name not in self.group_columns:
                 raise SettingsError(
                     f"`average_over` must name a factor among the predictors, or the `by` column "
@@ -305,6 +305,10 @@ class OutcomeModel:
     def list_disclosures(self) -> tuple[str, ...]:
         """Return the parts of `model` that hold a person's values."""
         return list_disclosures(self.model, None) if self.disclosures is None else self.disclosures
+
+    @property
+    def has_centiles(self) -> bool:
+        return get_outcome_type(self.schema.outcome).has_centiles
 
     @property
     def has_training_range(self) -> bool:

@@ -60,8 +60,8 @@ def build_prediction_table(
     encoded: dict[str, tuple[Column, Array]] = {}
     for column in fitted.list_input_columns():
         encoded.setdefault(column.name, (column, reader.encode_column(column)))
-    columns, values = zip(*encoded.values(), strict=True)
-    inputs = Features(columns, np.column_stack(values))
+    values = np.reshape([cells for _, cells in encoded.values()], (len(encoded), len(frame)))
+    inputs = Features(tuple(column for column, _ in encoded.values()), values.T)
     x, is_valid = inputs.select([column.name for column in fitted.schema.columns]), reader.is_valid
     for column, cells in encoded.values():
         is_handled = fitted.model.imputer is not None and column.name not in fitted.group_columns

@@ -46,7 +46,8 @@ class Report(TableContainer):
         overall: Scores of all the rows.
         marginal: Calibration of all the rows, or of each `by` group.
         conditional: Drift in location and scale, by level and along each number.
-        tail: Whether the extremes happen as often as predicted.
+        tail: Whether the extremes happen as often as predicted: in all the rows, then in each `by`
+            group of 20 rows or more.
         metrics: With a `resampler`, the scores of `overall` and `marginal` with 95% intervals.
         subgroups: The same within each group of each `by` column.
         scores: Each row's scores. `row` is its index in the table, from 0.

@@ -17,6 +17,7 @@ from heldout.reporting import canvas
 
 _DEFAULT_CENTILES = (3, 10, 25, 50, 75, 90, 97)
 _PANEL_SIZE = (3.7, 3.0)
+_MAX_SPARSE_POINTS = 50
 _LABEL_SPACING = 0.045  # as a proportion of the panel's height
 
 
@@ -80,7 +81,9 @@ def _draw_panel(
     panel: Axes, table: pd.DataFrame, curves: Mapping[float, Array], colour: str
 ) -> None:
     x = table["value"]
-    panel.scatter(x, table["observed"], s=6, color=canvas.GREY, alpha=0.4, lw=0, rasterized=True)
+    is_sparse = table["observed"].count() <= _MAX_SPARSE_POINTS
+    size, alpha = (20, 0.9) if is_sparse else (6, 0.4)
+    panel.scatter(x, table["observed"], size, color=canvas.GREY, alpha=alpha, lw=0, rasterized=True)
     for centile, curve in curves.items():
         panel.plot(x, curve, color=colour, lw=1.8 if centile == 50 else 0.8)
     panel.locator_params(nbins=7, steps=[1, 2, 5, 10])
@@ -107,6 +110,8 @@ def _label_curves(panel: Axes, x_end: float, y_ends: Mapping[float, float], colo
 
 
 def _describe_points(tables: Sequence[pd.DataFrame], figure: Figure) -> str:
+    if not any(table["observed"].count() for table in tables):
+        return "Lines are predicted centiles."
     text = "Lines are predicted centiles, and points are observations."
     if adjusted := dict.fromkeys(filter(None, (t["adjusted_for"].iloc[0] for t in tables))):
         names = canvas.format_label(*adjusted) if len(adjusted) == 1 else "the other predictors"

@@ -30,6 +30,7 @@ from heldout.arrays import Mask
 from heldout.contracts.calibration_tests import Claim, LevelTest, add_prefix
 from heldout.contracts.outcome_type import OutcomeType, View
 from heldout.contracts.scored import Scored
+from heldout.data.groups import Group
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure, Note, join_notes
 from heldout.scoring.evaluation import Evaluation
@@ -38,6 +39,7 @@ from heldout.scoring.pooled_scores import PooledScore
 from heldout.scoring.scores import Score
 from heldout.stats.multiplicity import adjust_holm
 
+_MIN_TAIL_GROUP_SIZE = 20
 _POINT_PREDICTION_NOTE = "A bare point prediction has no centiles to check. Give its sd too."
 _SMALL_TAIL_FINDING = "Predictions are miscalibrated in a tail with too few rows to show."
 
@@ -133,6 +135,17 @@ def _test_covariates(
     return tests
 
 
+def _add_group_columns(columns: dict[str, Any], groups: Sequence[Group]) -> pd.DataFrame:
+    """Return the table with each row's label in each `by` column whose name it does not use."""
+    for name in dict.fromkeys(group.by for group in groups if group.by not in columns):
+        labels = np.empty(len(groups[0].members), object)
+        for group in groups:
+            if group.by == name:
+                labels[group.members] = group.label
+        columns[name] = labels
+    return pd.DataFrame(columns, copy=False)
+
+
 @attrs.frozen(eq=False)
 class _DiagnosticsRunner:
     """Builds the tables of one learner in one view, and adds its claims and notes to `output`.
@@ -153,8 +166,10 @@ class _DiagnosticsRunner:
         support = pd.Categorical.from_codes(codes, pd.Index(["inside", "outside", "unknown"]))
         keys = {"row": rows, **evaluator.identifiers}
         scores = [
-            {"scores": pd.DataFrame(keys | columns | {"support": support}, copy=False)}
-            for columns in map(self.view.outcome.score_rows, self.parts)
+            {"scores": _add_group_columns(keys | columns | {"support": support}, part.groups)}
+            for part, columns in zip(
+                self.evaluators, map(self.view.outcome.score_rows, self.parts), strict=True
+            )
         ]
         overall = pd.DataFrame([self._score_table_row("overall", self.parts)])
         return {"overall": overall} | stack_imputations(scores)
@@ -177,19 +192,13 @@ class _DiagnosticsRunner:
         if tests is None:
             self.output.notes.append(Note("scoring", "caveat", _POINT_PREDICTION_NOTE))
             return tables
-        tails = [{"tail": pd.DataFrame(calibration_tests.test_tails(p))} for p in self.parts]
-        tail: list[dict[Any, Any]] = [
-            {"note": "too few clusters for a test" if np.isnan(row["p_value"]) else ""} | row
-            for row in pool_tables(tails)["tail"].to_dict("records")
-        ]
+        tail, claims = self._test_tails(self.parts, None)
+        for groups in zip(*(evaluator.groups for evaluator in self.evaluators), strict=True):
+            if min(group.members.sum() for group in groups) >= _MIN_TAIL_GROUP_SIZE:
+                parts = self._take([group.members for group in groups])
+                group_tail, group_claims = self._test_tails(parts, groups[0])
+                tail, claims = tail + group_tail, claims + group_claims
         tables["tail"] = pd.DataFrame(tail).pipe(lambda table: table[[*table.columns[1:], "note"]])
-        claims = [
-            claim._replace(finding=_SMALL_TAIL_FINDING)
-            if row["n"] < MIN_GROUP_SIZE and not claim.is_overall
-            else claim
-            for row in tail
-            for claim in calibration_tests.describe_tail(row)
-        ]
         table_p = adjust_holm(np.array([claim.p_value for claim in claims]))
         claims = [claim._replace(table_p=p) for claim, p in zip(claims, table_p, strict=True)]
         tests = list(map(self._add_regions, tests))
@@ -206,6 +215,37 @@ class _DiagnosticsRunner:
                 for part, evaluator in zip(self.parts, self.evaluators, strict=True)
             ]
         )
+
+    def _test_tails(
+        self, parts: Sequence[Scored], group: Group | None
+    ) -> tuple[list[dict[Any, Any]], list[Claim]]:
+        """Return the rows of `tail`, and their claims, for one group or for everyone."""
+        tests = self.view.outcome.calibration_tests
+        pooled = pool_tables([{"tail": pd.DataFrame(tests.test_tails(p))} for p in parts])["tail"]
+        keys = {"by": group.by if group else "", "group": group.label if group else ""}
+        tail: list[dict[Any, Any]] = [
+            {"note": "too few clusters for a test" if np.isnan(row["p_value"]) else ""} | row | keys
+            for row in pooled.to_dict("records")
+        ]
+        claims = [
+            claim._replace(finding=_SMALL_TAIL_FINDING)
+            if row["n"] < MIN_GROUP_SIZE and not claim.is_overall
+            else claim
+            for row in tail
+            for claim in tests.describe_tail(row)
+        ]
+        if group is None:
+            return tail, claims
+        prefix = f"Where {group.by} is {group.label}, "
+        return tail, [
+            claim._replace(
+                topic=prefix + claim.topic,
+                finding=prefix + claim.finding[0].lower() + claim.finding[1:],
+                implied_by=(claim.topic,),
+            )
+            for claim in claims
+            if not claim.is_overall
+        ]
 
     def _take(self, masks: Sequence[Mask]) -> list[Scored]:
         return [p.take(np.flatnonzero(mask)) for p, mask in zip(self.parts, masks, strict=True)]

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import scipy
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.contracts.calibrator import Calibrator
 from heldout.distributions.discrete import Discrete, DiscreteTransformed
 from heldout.distributions.predictive import Concatenation, Distribution
@@ -36,16 +36,17 @@ class ShashCalibrator(Calibrator):
     delta: float
 
     @classmethod
-    def fit(cls, z: Array, weights: Array) -> Self:
+    def fit(cls, z: Array, weights: Array, cluster: Index | None = None) -> Self:
         """Estimate the shift, then the scale, then the shape, each shrunk towards no change."""
         n, weights = compute_effective_size(weights), weights / weights.sum()
         z = _clip_outliers(z, weights, n)
         mean = weights @ z
-        sum_of_squares = n * weights @ (z - mean) ** 2
+        n, scale_n = (n, n) if cluster is None else _compute_clustered_sizes(z, weights, cluster)
+        sample_variance = float(n * weights @ (z - mean) ** 2) / max(n - 1, 1)
+        sum_of_squares = sample_variance * max(scale_n - 1, 1)
         # A large variance weakens its own prior, since too narrow a spread does the most harm.
-        sample_variance = float(sum_of_squares) / max(n - 1, 1)
         prior_rows = max(_SCALE_PRIOR_ROWS / max(sample_variance, 1), _MIN_SCALE_PRIOR_ROWS)
-        df = prior_rows + n - 1
+        df = prior_rows + scale_n - 1
         variance = (prior_rows + sum_of_squares) / df
         # A large shift widens its own prior, so that it is hardly shrunk.
         prior_variance = _SHIFT_PRIOR_VARIANCE + mean**2
@@ -62,7 +63,7 @@ class ShashCalibrator(Calibrator):
 
         def compute_loss(shape: Array) -> float:
             candidate = cls._from_moments(0, 1, shape[0], np.exp(shape[1]))._build_distribution(1)
-            penalty = shape @ shape / (2 * _SHAPE_PRIOR_SD**2 * n)
+            penalty = shape @ shape / (2 * _SHAPE_PRIOR_SD**2 * scale_n)
             return float(penalty - weights @ candidate.log_density(standardized))
 
         shape = scipy.optimize.minimize(compute_loss, np.zeros(2), bounds=[(-2, 2), (-1, 1)]).x
@@ -107,6 +108,26 @@ def _compute_unit_moments(epsilon: float, delta: float) -> tuple[float, float]:
     values = delta * np.sinh((np.arcsinh(nodes) + epsilon) / delta)
     mean = float(weights @ values)
     return mean, float(np.sqrt(weights @ (values - mean) ** 2))
+
+
+def _compute_clustered_sizes(z: Array, weights: Array, cluster: Index) -> tuple[float, float]:
+    """Return the effective sizes for the mean and the variance of `z`. The `weights` sum to 1.
+
+    Within a cluster, z-scores have the intraclass correlation, and their squares have its square.
+    """
+    n, codes = compute_effective_size(weights), np.unique(cluster, return_inverse=True)[1]
+    totals = np.bincount(codes, weights)
+    if len(totals) == len(z):
+        return n, n
+    residuals = z - (np.bincount(codes, weights * z) / totals)[codes]
+    within = weights @ residuals**2 / (weights @ (1 - weights / totals[codes]))
+    # Few clusters say little about the total variance, so it is shrunk towards 1.
+    cluster_count = compute_effective_size(totals)
+    total = (cluster_count * weights @ (z - weights @ z) ** 2 + _MIN_SCALE_PRIOR_ROWS) / (
+        cluster_count - 1 + _MIN_SCALE_PRIOR_ROWS
+    )
+    correlation, other_rows = max(1 - float(within / total), 0), n / cluster_count - 1
+    return n / (1 + other_rows * correlation), n / (1 + other_rows * correlation**2)
 
 
 def _clip_outliers(z: Array, weights: Array, n: float) -> Array:

@@ -141,7 +141,7 @@ class ContinuousOutcome(OutcomeType):
         if method == "conformal":
             return ConformalCalibrator.fit(rows, group)
         z = randomize_jitter(rows.distribution).z(rows.y)
-        return ShashCalibrator.fit(z, rows.weights.matrix[0])
+        return ShashCalibrator.fit(z, rows.weights.matrix[0], rows.design.cluster)
 
     @classmethod
     def simulate_columns(cls, signal: Array) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""What is computed from a normative model: change, deviations and the centile chart."""
