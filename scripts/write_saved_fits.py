@@ -45,6 +45,7 @@ _LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
     "forest": (_ALL_KINDS, {"trees": 3, "node_size": 60}),
     "boosting": (_ALL_KINDS, {"rounds": 3, "depth": 2}),
     "neural_net": ("binary continuous multiclass", {"hidden": [4], "epochs": 5}),
+    "auto": (_ALL_KINDS, {}),
     "gaussian": ("continuous", {}),
     "shash": ("continuous", {}),
     "best_of": ("binary", {"learners": ["logistic", _SMALL_TREE], "folds": 2}),

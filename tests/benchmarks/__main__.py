@@ -17,5 +17,6 @@ for name in sys.argv[1:] or [
     "features",
     "imputation",
     "aipw",
+    "quality",
 ]:
     importlib.import_module(f"tests.benchmarks.{name}").main()

@@ -9,6 +9,7 @@ refits separate these from the refits.
 from functools import partial
 
 import heldout
+from heldout.cli.demo import LEARNERS
 from tests.benchmarks import baseline
 from tests.benchmarks.harness import measure_interleaved, simulate_benchmark_data
 
@@ -19,6 +20,7 @@ def run_heldout(frame, outcome, predictors, exposure, replicates, n_jobs=-1):
     heldout.Assessment(
         outcome=outcome,
         predictors=predictors,
+        learners=LEARNERS,
         exposure=exposure,
         estimators="standardization",
         resampler=None,

@@ -2,6 +2,7 @@ import pytest
 
 import heldout.testing
 from heldout.registry import registry
+from heldout_plugins.learners import Boosting, NeuralNet
 
 OPTIONS = {
     "forest": {"trees": 30},
@@ -24,6 +25,7 @@ BUILT_IN = [
     for entry in registry.get_registry().entries
     if entry.distribution == "heldout"
 ]
+BUILT_IN += [Boosting(), NeuralNet()]  # without options they fit by another method
 
 
 @heldout.testing.conformance(*BUILT_IN)

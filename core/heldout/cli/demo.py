@@ -8,6 +8,20 @@ import typer
 from heldout import datasets
 from heldout.api.assessment import Assessment
 from heldout.cli.common import JobCount, OutputDirectory, report_result
+from heldout.registry.resolution import Spec
+
+LEARNERS: list[Spec] = [
+    "heldout:logistic",
+    "heldout:rff",
+    {"name": "heldout:tree", "prune": True},
+    "heldout:forest",
+    {"name": "heldout:boosting", "rounds": 140, "depth": 3, "eta": 0.05},
+    {"name": "heldout:neural_net", "epochs": 140},
+]
+_SETTINGS_NOTE = (
+    "The demo fixes the settings of tree, boosting and neural_net. Without options, they tune "
+    "themselves on the training rows."
+)
 
 
 def demo(
@@ -17,13 +31,18 @@ def demo(
     out: OutputDirectory = Path("heldout-demo"),
     jobs: JobCount = -1,
 ) -> None:
-    """Compare six learners on NHANES 2017-18: heart attack or stroke, and the effect of smoking."""
+    """Compare six learners on NHANES 2017-18: heart attack or stroke, and the effect of smoking.
+
+    The learners have the fixed settings of a tutorial, and not their defaults, which adapt.
+    """
+    typer.echo(_SETTINGS_NOTE, err=True)
     study = Assessment(
         outcome="cvd_indicator",
         predictors=[
             *("smoker_indicator", "age_yr", "gender", "race", "educ_lvl", "inc_to_pov_ratio", "bmi")
         ],
         id="seqn",
+        learners=LEARNERS,
         exposure="smoker_indicator",
         refit_resampler={"name": "heldout:bootstrap", "replicates": refits} if refits else None,
     )

@@ -65,6 +65,17 @@ class Model(abc.ABC):
         """
         return ()
 
+    def predict_held_out(self) -> Array | None:
+        """Return the predictions of a continuous outcome from the fit's own cross-validation.
+
+        The spread of a point prediction is estimated from them, which saves five further fits.
+
+        Returns:
+            For each training row, a prediction that did not use its outcome, or NaN. By default
+                None: there are none.
+        """
+        return None
+
     def get_state(self) -> Mapping[str, Any]:
         """Return what `Fit.save` stores.
 

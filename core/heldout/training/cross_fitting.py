@@ -121,14 +121,18 @@ def train_distribution(learner: Learner, sample: Sample, seed: int) -> Trained:
         trained.predict(sample.x.take(slice(1))), Point
     ):
         return trained
-    # The spread is that of people with every predictor, and a gap adds its own.
-    if (imputations := impute_sample(reduce_imputations(sample), seed)) is not None:
-        sample = attrs.evolve(sample, x=imputations.complete(0), imputer=None)
-    try:
-        predicted = out_of_fold(learner, sample, seed).prediction.mean
-    except ConstantFoldError:  # the one fold that varies could only be predicted by a constant
-        variance = np.cov(sample.y, aweights=sample.case_weights, ddof=0)
-        return attrs.evolve(trained, spread=Spread(float(variance**0.5)))
+    predicted = trained.model.predict_held_out()
+    if predicted is not None and len(predicted) == len(sample):
+        sample, predicted = sample.take(is_known := ~np.isnan(predicted)), predicted[is_known]
+    else:
+        # The spread is that of people with every predictor, and a gap adds its own.
+        if (imputations := impute_sample(reduce_imputations(sample), seed)) is not None:
+            sample = attrs.evolve(sample, x=imputations.complete(0), imputer=None)
+        try:
+            predicted = out_of_fold(learner, sample, seed).prediction.mean
+        except ConstantFoldError:  # the one fold that varies could only be predicted by a constant
+            variance = np.cov(sample.y, aweights=sample.case_weights, ddof=0)
+            return attrs.evolve(trained, spread=Spread(float(variance**0.5)))
     spread = Spread.fit(sample, predicted, seed, may_shift=not learner.is_fixed)
     return attrs.evolve(trained, spread=spread)
 

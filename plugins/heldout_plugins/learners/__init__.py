@@ -2,6 +2,7 @@
 
 import heldout
 from heldout_plugins.learners.additive.learners import Gaussian, SinhArcsinh
+from heldout_plugins.learners.auto import Auto
 from heldout_plugins.learners.boosting import Boosting
 from heldout_plugins.learners.cox import Cox
 from heldout_plugins.learners.elastic_net import ElasticNet
@@ -34,6 +35,7 @@ def heldout_learners() -> list[type[heldout.Learner]]:
         NeuralNet,
         Gaussian,
         SinhArcsinh,
+        Auto,
         BestOf,
         Stack,
         Published,

@@ -6,6 +6,7 @@ import attrs
 from attrs.validators import ge, optional
 
 import heldout
+from heldout_plugins.learners.level_encoding import FlexibleLearner
 from heldout_plugins.learners.trees import ensemble  # not lazy: it declares the savable models
 lazy from heldout_plugins.learners.trees import builders, splits
 
@@ -13,8 +14,10 @@ _MIN_SURVIVAL_LEAF = 3  # as in scikit-survival's forest
 
 
 @attrs.frozen
-class Forest(heldout.Learner):
+class Forest(FlexibleLearner):
     """Trees on bootstrap draws of the original variables, averaged.
+
+    One further tree has no split, so that no predicted risk is exactly 0 or 1.
 
     A time to event is split on log-rank scores, and a row's curve is the Aalen-Johansen estimate
     from the training rows that share its leaves, each of which holds at least 3 rows.
@@ -42,7 +45,7 @@ class Forest(heldout.Learner):
     votes: bool = False
     min_leaf: int | None = attrs.field(default=None, validator=optional(ge(1)))
 
-    def fit(self, sample: heldout.Sample, seed: int) -> heldout.Model:
+    def fit_encoded(self, sample: heldout.Sample, seed: int) -> heldout.Model:
         if self.votes and sample.kind != "binary":
             raise heldout.SettingsError(
                 f"Learner 'forest' has votes=True, which needs a binary outcome; got {sample.kind}."
@@ -52,7 +55,10 @@ class Forest(heldout.Learner):
         limits = splits.Limits(len(sample), self.node_size + 1, min_leaf, candidates)
         builder = builders.create_builder(sample, limits)
         builder.counts_copies = self.min_leaf is None
-        model = builder.build_model(builder.build_forest(self.trees, seed))
+        trees = builder.build_forest(self.trees, seed)
+        if sample.kind != "continuous" and not self.votes:
+            trees.append(builder.build_root())
+        model = builder.build_model(trees)
         if isinstance(model, ensemble.TreeEnsemble):
             return attrs.evolve(model, votes=self.votes)
         return model

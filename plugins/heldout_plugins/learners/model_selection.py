@@ -8,11 +8,11 @@ from typing import Any
 
 import attrs
 import numpy as np
-import scipy
 from attrs.validators import ge
 
 import heldout
 from heldout import Array, Features, Incidence, Learner, Predictive, Sample, Scored
+from heldout_plugins.learners.simplex import minimize_on_simplex
 
 _MAX_CANDIDATES = 1000
 
@@ -26,12 +26,18 @@ class _MetaLearner(Learner):
     folds: int = attrs.field(default=5, validator=ge(2), kw_only=True)
 
     def list_factors(self) -> Sequence[str]:
-        factors: set[str] = set()
+        return sorted({name for item in self._list_plugins() for name in item.list_factors()})
+
+    def list_groups(self) -> Sequence[str]:
+        return sorted({name for item in self._list_plugins() for name in item.list_groups()})
+
+    def _list_plugins(self) -> list[Learner]:
+        plugins = []
         for spec, kind in itertools.product(self._build_specs(), self.outcomes):
             # The outcome is not yet known. `uses` reports a candidate that is invalid for it.
             with contextlib.suppress(heldout.HeldoutError):
-                factors.update(heldout.resolve("learner", spec, kind).plugin.list_factors())
-        return sorted(factors)
+                plugins.append(heldout.resolve("learner", spec, kind).plugin)
+        return plugins
 
     def uses(self, sample: Sample) -> Sequence[str]:
         predictors = set()
@@ -273,14 +279,4 @@ def _optimize_weights(scored: Sequence[Scored], is_continuous: bool) -> Array:
         combined = weights @ errors
         return float(row_weights @ combined**2), 2 * errors @ (row_weights * combined)
 
-    learner_count = len(scored)
-    result = scipy.optimize.minimize(
-        compute_loss_and_gradient,
-        np.full(learner_count, 1 / learner_count),
-        jac=True,
-        method="SLSQP",
-        bounds=[(0, 1)] * learner_count,
-        constraints=scipy.optimize.LinearConstraint(np.ones(learner_count), 1, 1),
-        tol=1e-10,
-    )
-    return np.asarray(result.x)
+    return minimize_on_simplex(compute_loss_and_gradient, len(scored))

@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 import attrs
 import numpy as np
-from attrs.validators import deep_iterable, ge, gt
+from attrs.validators import deep_iterable, ge, gt, optional
 
 import heldout
 from heldout import Array, Categorical, Features, Sample, Scaling
+from heldout_plugins.learners.adaptive.network import fit_network
+from heldout_plugins.learners.adaptive.validation import InnerValidation
+from heldout_plugins.learners.level_encoding import FlexibleLearner
 from heldout_plugins.learners.output_link import OutputLink
 lazy from heldout_plugins.learners.network_training import NetworkTrainer
+
+_MAX_FITTED_ROWS = 100_000
 
 
 @heldout.savable("network")
@@ -34,29 +39,50 @@ class _Network(heldout.Model):
 
 
 @attrs.frozen
-class NeuralNet(heldout.Learner):
-    """ReLU layers on the scaled design, trained by full-batch Adam in torch.
+class NeuralNet(FlexibleLearner):
+    """A network of ReLU layers.
 
-    The initial weights are those of `torch.nn.Linear` layers made after `torch.manual_seed(seed)`.
+    Without options, one network is trained in each of five inner folds, on smooth terms of the
+    predictors, until the held-out loss stops falling. They are averaged.
+
+    With any option, one network is trained on the scaled design by full-batch Adam in torch. Its
+    initial weights are those of `torch.nn.Linear` layers made after `torch.manual_seed(seed)`.
 
     Attributes:
-        hidden: The number of units in each hidden layer.
-        epochs: The number of full-batch gradient steps.
-        rate: Adam's learning rate.
-        weight_decay: Adam's weight decay.
-        device: The torch device for training: "cpu", "cuda", "mps".
+        hidden: The number of units in each hidden layer; (32, 16) if another option is given.
+        epochs: The number of full-batch gradient steps; likewise 140.
+        rate: Adam's learning rate; likewise 0.01.
+        weight_decay: Adam's weight decay; likewise 0.0001.
+        device: The torch device for training, such as "cuda" or "mps"; likewise "cpu".
     """
 
     name = "neural_net"
     title = "Neural network"
     outcomes = ("binary", "continuous", "multiclass")
-    requires = ("torch",)
     takes_counts = takes_weights = default = True
 
-    hidden: Sequence[int] = attrs.field(default=(32, 16), validator=deep_iterable(ge(1)))
-    epochs: int = attrs.field(default=140, validator=ge(1))
-    rate: float = attrs.field(default=0.01, validator=gt(0))
-    weight_decay: float = attrs.field(default=1e-4, validator=ge(0))
+    hidden: Sequence[int] | None = attrs.field(
+        default=None, validator=optional(deep_iterable(ge(1)))
+    )
+    epochs: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    rate: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    weight_decay: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    device: str | None = None
+
+    def fit_encoded(self, sample: Sample, seed: int) -> heldout.Model:
+        if options := attrs.asdict(self, filter=lambda _, value: value is not None):
+            return _FixedNetwork(**options).fit(sample, seed)
+        validation = InnerValidation(sample, seed, _MAX_FITTED_ROWS)
+        networks, losses = fit_network(validation, seed)
+        return attrs.evolve(validation.blend([networks]), losses=losses)
+
+
+@attrs.frozen
+class _FixedNetwork:
+    hidden: Sequence[int] = (32, 16)
+    epochs: int = 140
+    rate: float = 0.01
+    weight_decay: float = 1e-4
     device: str = "cpu"
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:

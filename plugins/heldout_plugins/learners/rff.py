@@ -10,6 +10,7 @@ lazy from sklearn.linear_model import LogisticRegression, Ridge
 
 import heldout
 from heldout import Array, Categorical, Features, Sample, Scaling
+from heldout_plugins.learners.level_encoding import FlexibleLearner
 from heldout_plugins.learners.output_link import OutputLink
 
 
@@ -42,7 +43,7 @@ class _RffModel(heldout.Model):
 
 
 @attrs.frozen
-class RandomFourierFeatures(heldout.Learner):
+class RandomFourierFeatures(FlexibleLearner):
     """Ridge regression, logistic or linear, on cosines of random projections of the scaled design.
 
     For a multiclass outcome the regression is multinomial.
@@ -65,7 +66,7 @@ class RandomFourierFeatures(heldout.Learner):
     penalty: float = attrs.field(default=0.001, validator=gt(0))
     map_seed: int = attrs.field(default=0, validator=ge(0))
 
-    def fit(self, sample: Sample, seed: int) -> heldout.Model:
+    def fit_encoded(self, sample: Sample, seed: int) -> heldout.Model:
         design, weights = sample.x.design(), sample.case_weights
         features = self._draw_feature_map(Scaling.learn(design, weights))
         ridge = self.penalty * weights.sum()

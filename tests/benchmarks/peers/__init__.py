@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tests.support import ROOT
 
+PYTHON = ROOT / ".venv-peers/bin/python"
+
 
 def time_peer(script_name, frame, *arguments):
     """Run a script of this directory on `frame`, and return the seconds that it reports."""
@@ -13,5 +15,5 @@ def time_peer(script_name, frame, *arguments):
         data_path = Path(directory, "data.parquet")
         frame.to_parquet(data_path)
         script = Path(__file__).with_name(f"{script_name}.py")
-        command = [ROOT / ".venv-peers/bin/python", script, data_path, *map(str, arguments)]
+        command = [PYTHON, script, data_path, *map(str, arguments)]
         return float(subprocess.check_output(command))

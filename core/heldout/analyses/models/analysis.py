@@ -9,6 +9,7 @@ import pandas as pd
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
+from heldout.analyses.models.sparse_factors import describe_sparse_factors, find_sparse_factors
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
@@ -67,6 +68,8 @@ class Models(Analysis):
             output.tables["history"] = pd.DataFrame(
                 history, columns=self.columns["history"].split()
             )
+        if sparse_factors := find_sparse_factors(context):
+            output.settings["sparse_factors"] = sparse_factors
         if self.final_fit and context.fits:
             output.tables |= _build_coefficient_tables(context.fits)
             output.settings["final_fit"] = context.training_sample is not None
@@ -87,6 +90,7 @@ class Models(Analysis):
                 _build_coefficient_blocks(view),
                 [Details("Training loss", [FigureBlock("history")])],
             ),
+            findings=describe_sparse_factors(view.study),
             methods=_describe_methods(view),
             checklist=[item for item, is_supplied in items.items() if is_supplied],
         )

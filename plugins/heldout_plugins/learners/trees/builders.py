@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import heldout
-from heldout import Array, Features, Index, Sample
+from heldout import Array, Features, Fold, Index, Sample
 from heldout_plugins.learners.hazards import describe_absent_events
 from heldout_plugins.learners.parallel import map_in_threads
 from heldout_plugins.learners.trees.ensemble import (
@@ -18,9 +18,17 @@ from heldout_plugins.learners.trees.ensemble import (
     TreeEnsemble,
 )
 from heldout_plugins.learners.trees.growth import draw_bootstrap_counts, grow_tree
-from heldout_plugins.learners.trees.histograms import COUNT, TOTAL, WEIGHT
+from heldout_plugins.learners.trees.histograms import COUNT
 from heldout_plugins.learners.trees.leaf_events import tabulate_leaves
 from heldout_plugins.learners.trees.nodes import LEAF, Integers, LeafEvents, Tree
+from heldout_plugins.learners.trees.pruning import (
+    FoldTree,
+    GrownTree,
+    keep_splits,
+    select_by_misclassification,
+    select_by_validation,
+    sum_by_node,
+)
 from heldout_plugins.learners.trees.splits import Classes, Limits, RankedFeatures
 
 
@@ -41,7 +49,7 @@ class TreeBuilder[T](abc.ABC):
     counts_copies = True
 
     def __init__(self, sample: Sample, limits: Limits, target: Array) -> None:
-        self._sample, self._limits = sample, limits
+        self._sample, self._limits, self._target = sample, limits, target
         self._router = Router.from_features(sample.x)
         self._x = RankedFeatures(*_encode_ranks(sample.x), self._router.is_factor)
         self._y_min, self._y_range = float(target.min()), float(np.ptp(target)) or 1.0
@@ -49,12 +57,36 @@ class TreeBuilder[T](abc.ABC):
         scaled = (target - self._y_min) / self._y_range
         self._row_stats = np.column_stack([np.ones(len(sample)), weights, weights * scaled])
 
-    def build_tree(self, *, prune: bool) -> BuiltTree[T]:
-        """Fit a tree to the sample, with every predictor as a candidate.
+    def build_tree(self, *, by_misclassification: bool) -> BuiltTree[T]:
+        """Fit a tree to the sample. A classification tree may be pruned as rpart does."""
+        counts = self._sample.counts
+        grown = self._grow_tree(counts)
+        if by_misclassification and self._sample.kind in ("binary", "multiclass"):
+            sums = self._sum_by_node(grown.tree, grown.row_leaves, self._sample.case_weights)
+            grown = keep_splits(grown, select_by_misclassification(grown.tree, sums))
+        return self._summarize(grown, counts)
 
-        `prune` collapses the subtrees of a classification tree that lower no misclassification.
-        """
-        return self._build_tree(self._sample.counts, np.zeros(1, np.uint64), prune=prune)
+    def build_validated_tree(self, folds: Sequence[Fold]) -> BuiltTree[T]:
+        """Fit a tree to the sample, and prune it by its squared error in `folds`."""
+        counts, weights = self._sample.counts, self._sample.case_weights
+        columns, fold_trees = np.array(self._sample.x.values.T, order="C"), []
+        for fold in folds:
+            is_training = np.isin(np.arange(len(counts)), fold.train)
+            tree = self._grow_tree(counts * is_training).tree
+            numbered = np.where(tree.predictor == LEAF, np.arange(len(tree.value)), tree.value)
+            leaves = self._router.find_leaves(tree._replace(value=numbered), columns)
+            parts = (weights * is_training, weights * ~is_training)
+            fold_trees.append(FoldTree(tree, *(self._sum_by_node(tree, leaves, w) for w in parts)))
+        grown = self._grow_tree(counts)
+        sums = self._sum_by_node(grown.tree, grown.row_leaves, weights)
+        variance = float(np.var(self._get_targets(), axis=0).sum())
+        is_kept = select_by_validation(grown.tree, sums, fold_trees, variance)
+        return self._summarize(keep_splits(grown, is_kept), counts)
+
+    def build_root(self) -> BuiltTree[T]:
+        """Return the tree without splits."""
+        counts = self._sample.counts
+        return self._summarize(self._grow_tree(counts, depth=0), counts)
 
     def build_forest(self, tree_count: int, seed: int) -> list[BuiltTree[T]]:
         """Fit trees to bootstrap samples. Each has its own random stream, for any thread count."""
@@ -63,7 +95,7 @@ class TreeBuilder[T](abc.ABC):
 
         def build_bootstrap_tree(rng: Integers) -> BuiltTree[T]:
             counts = draw_bootstrap_counts(row_indices, row_count, rng)
-            return self._build_tree(counts, rng, prune=False)
+            return self._summarize(self._grow_tree(counts, rng), counts)
 
         states = np.random.SeedSequence(seed).generate_state(tree_count, np.uint64)
         return map_in_threads(
@@ -77,17 +109,31 @@ class TreeBuilder[T](abc.ABC):
         """Return the ensemble of `trees`."""
 
     @abc.abstractmethod
-    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[T]:
-        """Fit a tree to the rows repeated `counts` times."""
+    def _summarize(self, grown: GrownTree, counts: Index) -> BuiltTree[T]:
+        """Fill the leaves of a tree that was grown on the rows repeated `counts` times."""
+
+    def _allocate_classes(self) -> Classes | None:
+        return None
+
+    def _get_targets(self) -> Array:
+        """Return the columns whose squared error the splits lower, or the class indicators."""
+        if self._sample.kind in ("binary", "multiclass"):
+            return 1.0 * (self._target[:, None] == np.unique(self._target))
+        return self._target[:, None] - self._target.mean()
+
+    def _sum_by_node(self, tree: Tree, leaves: Integers, weights: Array) -> Array:
+        return sum_by_node(tree, leaves, weights, self._get_targets())
 
     def _grow_tree(
-        self, counts: Index, rng: Integers, classes: Classes | None = None
-    ) -> tuple[Tree, Array, Integers]:
-        row_stats = self._row_stats
+        self, counts: Index, rng: Integers | None = None, depth: int | None = None
+    ) -> GrownTree:
+        row_stats, classes = self._row_stats, self._allocate_classes()
         if not self.counts_copies:
             row_stats, counts = row_stats * counts[:, None], np.minimum(counts, 1)
             row_stats[:, COUNT] = 1
-        return grow_tree(self._x, row_stats, classes, counts, self._limits, rng)
+        limits = self._limits if depth is None else self._limits._replace(depth=depth)
+        rng = np.zeros(1, np.uint64) if rng is None else rng
+        return GrownTree(*grow_tree(self._x, row_stats, classes, counts, limits, rng))
 
 
 class _MeanTreeBuilder(TreeBuilder[bool]):
@@ -108,20 +154,14 @@ class _MeanTreeBuilder(TreeBuilder[bool]):
             has_small_leaves=any(table for _, table in trees),
         )
 
-    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[bool]:
-        tree, sums, row_leaves = self._grow_tree(counts, rng)
-        if self._sample.kind != "binary":
-            sizes = sums[:, COUNT].astype(np.intp)
-            if sizes.min() >= MIN_SHAREABLE_LEAF:  # copies of a row may have made up the number
-                sizes = np.bincount(row_leaves[counts > 0])
-            return BuiltTree(tree, bool(sizes[sizes > 0].min() < MIN_SHAREABLE_LEAF))
-        if prune:
-            weights, totals = sums[:, WEIGHT], sums[:, TOTAL]
-            tree = _prune_tree(tree, np.column_stack([weights - totals, totals]))
-            tree = tree._replace(
-                value=np.where(tree.predictor == LEAF, totals / weights, tree.value)
-            )
-        return BuiltTree(tree, False)
+    def _summarize(self, grown: GrownTree, counts: Index) -> BuiltTree[bool]:
+        tree, sums, row_leaves = grown
+        if self._sample.kind == "binary":
+            return BuiltTree(tree, False)
+        sizes = sums[:, COUNT].astype(np.intp)
+        if sizes.min() >= MIN_SHAREABLE_LEAF:  # copies of a row may have made up the number
+            sizes = np.bincount(row_leaves[counts > 0])
+        return BuiltTree(tree, bool(sizes[sizes > 0].min() < MIN_SHAREABLE_LEAF))
 
 
 class _ClassTreeBuilder(TreeBuilder[Array]):
@@ -139,20 +179,18 @@ class _ClassTreeBuilder(TreeBuilder[Array]):
             [tree for tree, _ in trees], self._router, [table for _, table in trees], notes
         )
 
-    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[Array]:
+    def _allocate_classes(self) -> Classes:
         class_count = self._class_count
         histogram = np.zeros((np.diff(self._x.starts).max(), class_count))
         node, left, axes = np.empty(class_count), np.empty(class_count), np.empty((2, class_count))
-        classes = Classes(self._codes, histogram, node, left, axes)
-        tree, sums, row_leaves = self._grow_tree(counts, rng, classes)
+        return Classes(self._codes, histogram, node, left, axes)
+
+    def _summarize(self, grown: GrownTree, counts: Index) -> BuiltTree[Array]:
+        (tree, sums, row_leaves), class_count = grown, self._class_count
         rows = np.flatnonzero(counts)
         cells = row_leaves[rows].astype(np.intp) * class_count + self._codes[rows]
         weights = (counts * self._weights)[rows]
         totals = np.bincount(cells, weights, len(sums) * class_count).reshape(len(sums), -1)
-        if prune:
-            for index in np.flatnonzero(tree.predictor != LEAF)[::-1]:
-                totals[index] = totals[tree.left[index]] + totals[tree.left[index] + 1]
-            tree = _prune_tree(tree, totals)
         totals = totals.compress(tree.predictor == LEAF, axis=0)
         return BuiltTree(_number_leaves(tree), totals / totals.sum(axis=1, keepdims=True))
 
@@ -188,8 +226,8 @@ class _SurvivalTreeBuilder(TreeBuilder[LeafEvents]):
             numbered, events, self._times, self._status, self._router, horizon, notes
         )
 
-    def _build_tree(self, counts: Index, rng: Integers, *, prune: bool) -> BuiltTree[LeafEvents]:
-        tree, _, row_leaves = self._grow_tree(counts, rng)
+    def _summarize(self, grown: GrownTree, counts: Index) -> BuiltTree[LeafEvents]:
+        tree, _, row_leaves = grown
         leaf_indices = np.cumsum(tree.predictor == LEAF) - 1
         weights = (counts * self._weights)[self._order]
         rows = np.flatnonzero(weights > 0)
@@ -234,22 +272,6 @@ def _number_leaves(tree: Tree, start: int = 0) -> Tree:
     leaves, value = np.flatnonzero(tree.predictor == LEAF), tree.value.copy()
     value[leaves] = start + np.arange(len(leaves))
     return tree._replace(value=value)
-
-
-def _prune_tree(tree: Tree, class_totals: Array) -> Tree:
-    """Collapse each subtree that misclassifies no fewer training rows than its root alone.
-
-    `class_totals` has shape (nodes, classes). The caller sets the new leaves' values.
-    """
-    predictor, weights = tree.predictor.copy(), class_totals.sum(axis=1)
-    errors = weights - class_totals.max(axis=1)
-    for node in np.flatnonzero(predictor != LEAF)[::-1]:
-        subtree_errors = errors[tree.left[node]] + errors[tree.left[node] + 1]
-        if subtree_errors < errors[node] - 1e-9 * weights[node]:
-            errors[node] = subtree_errors
-        else:
-            predictor[node] = LEAF
-    return tree._replace(predictor=predictor)
 
 
 def _encode_ranks(x: Features) -> tuple[Integers, Array, Integers]:

@@ -1,0 +1,1 @@
+"""Learners that choose their own complexity by cross-validation within the training rows."""
