@@ -6,12 +6,14 @@ from attrs.validators import ge, gt, le, matches_re, optional
 import heldout
 from heldout import Sample
 from heldout_plugins.learners.adaptive.boosted import TreeStyle, boost_trees
+from heldout_plugins.learners.adaptive.smooth import fit_additive
 from heldout_plugins.learners.adaptive.validation import InnerValidation
 from heldout_plugins.learners.fixed_boosting import FixedBoosting
 from heldout_plugins.learners.level_encoding import FlexibleLearner
 
 _MAX_FITTED_ROWS = 100_000
-_STYLE = TreeStyle(depth=6, candidate_share=0.33, ridge=2.0)
+_DEEP_TREES = TreeStyle(depth=6, candidate_share=0.33, ridge=2.0)
+_SHALLOW_TREES = TreeStyle(depth=3, candidate_share=0.25, ridge=3.0, rate=0.15)
 _is_proportion = optional([gt(0), le(1)])
 
 
@@ -20,7 +22,10 @@ class Boosting(FlexibleLearner):
     """Gradient-boosted trees. A time to event has Cox's partial likelihood for each cause.
 
     Without options, symmetric trees are added in each of five inner folds until the held-out loss
-    stops falling, and the folds' models are averaged. With any option, xgboost fits one model.
+    stops falling, and the folds' models are averaged. Deep trees start from a constant, shallow
+    ones from a ridge regression, since steps fit a line poorly, and the two are stacked.
+
+    With any option, xgboost fits one model.
 
     Attributes:
         rounds: The number of boosting rounds; 140 if another option is given.
@@ -52,4 +57,6 @@ class Boosting(FlexibleLearner):
         if options := attrs.asdict(self, filter=lambda _, value: value is not None):
             return FixedBoosting(**options).fit(sample, seed)
         validation = InnerValidation(sample, seed, _MAX_FITTED_ROWS)
-        return validation.blend([boost_trees(validation, validation.null, seed, _STYLE)])
+        linear = fit_additive(validation, is_linear=True)
+        deep = boost_trees(validation, validation.null, seed, _DEEP_TREES)
+        return validation.blend([deep, boost_trees(validation, linear, seed, _SHALLOW_TREES)])

@@ -32,10 +32,10 @@ class SmoothDesign(NamedTuple):
     blocks: Index
 
     @classmethod
-    def build(cls, validation: InnerValidation) -> Self:
+    def build(cls, validation: InnerValidation, max_cosines: int = _MAX_COSINES) -> Self:
         x, weights = validation.sample.x, validation.sample.case_weights
         max_terms = min((_MAX_PRODUCTS / validation.null.scores.size) ** 0.5, _MAX_TERMS)
-        cosine_count = int(np.clip(max_terms // max(len(x.columns), 1) - 1, 0, _MAX_COSINES))
+        cosine_count = int(np.clip(max_terms // max(len(x.columns), 1) - 1, 0, max_cosines))
         basis = SmoothBasis.learn(x, weights, cosine_count)
         columns, blocks = basis.expand(x)
         means = weights @ columns / weights.sum()
@@ -53,9 +53,9 @@ class _AdditiveScorer(Scorer):
         return np.asarray(self.basis.expand(x)[0] @ self.coefficients.T + self.intercepts)
 
 
-def fit_additive(validation: InnerValidation) -> Candidate:
-    design = SmoothDesign.build(validation)
-    intercepts, slopes = estimate_coefficients(validation, design, iteration_count=8)
+def fit_additive(validation: InnerValidation, *, is_linear: bool = False) -> Candidate:
+    design = SmoothDesign.build(validation, 0 if is_linear else _MAX_COSINES)
+    intercepts, slopes = estimate_coefficients(validation, design, 5 if is_linear else 8)
     mean = slopes.mean(axis=0)
     scorer = _AdditiveScorer(design.basis, mean, intercepts.mean(axis=0) - mean @ design.means)
     scores = validation.null.scores + intercepts[..., None] + slopes @ design.columns.T
