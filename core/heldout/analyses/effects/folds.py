@@ -39,7 +39,8 @@ def make_balanced_folds(sample: Sample, levels: Index, seed: int) -> list[Fold]:
         sample = attrs.evolve(sample, y=np.where(is_missing, median, sample.y))
     if sample.cluster is None:
         strata = 0 if sample.strata is None else sample.strata
-        sample = attrs.evolve(sample, strata=levels + level_count * (is_missing + 2 * strata))
+        codes = levels + level_count * (is_missing + 2 * strata)
+        sample = attrs.evolve(sample, strata=codes.astype(np.intp))
     folds = make_inner_folds(sample, seed)
     for fold in folds:
         if not np.bincount(levels[fold.train], ~is_missing[fold.train], level_count).all():

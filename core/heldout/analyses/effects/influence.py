@@ -14,7 +14,7 @@ from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.observed import ObservedOutcomes, observe_outcomes
 from heldout.analyses.effects.propensity import PropensityFit, fit_propensities
 from heldout.analyses.effects.targets import Target
-from heldout.analyses.effects.weighting import Weighting, build_weighting
+from heldout.analyses.effects.weighting import MAX_UNREPRESENTED, Weighting, build_weighting
 from heldout.arrays import Array
 
 # An unrepresented proportion u of n rows adds (4 u**2 + 80 u / sqrt(n)) times the outcome's
@@ -143,5 +143,6 @@ def _estimate_covariance(problem: EffectProblem, parts: list[_Errors]) -> Array:
 
 def _describe_overlap(weighting: Weighting, target: Target) -> list[str]:
     count = int(weighting.is_bounded[:, target.indices].sum())
-    notes = [_WIDENED_NOTE] * bool(weighting.compute_unrepresented(target.indices).any())
+    unrepresented = weighting.compute_unrepresented(target.indices).sum()
+    notes = [_WIDENED_NOTE] * bool(0 < unrepresented <= MAX_UNREPRESENTED)
     return notes + [f"{count:,} of the weights reached their bound"] * bool(count)

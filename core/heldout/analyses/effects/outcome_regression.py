@@ -214,8 +214,10 @@ class OutcomeRegression:
             for target, target_means in zip(problem.targets, by_target, strict=True)
         }
 
-        def get_means(target: Target, *labels: str) -> ScenarioMeans:
-            return means.get((target, *labels)) or ScenarioMeans(notes=(reasons[target],))
+        def get_means(target: Target, learner: str, estimator: str) -> ScenarioMeans:
+            return means.get((target, learner, estimator)) or ScenarioMeans(
+                notes=(reasons[target],)
+            )
 
         entries, contrasts = [], []
         for target, estimator, learner in product(reasons, self.estimators, problem.learners):

@@ -11,7 +11,7 @@ from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
 from heldout.analyses.effects.folds import NO_FOLDS_NOTE, make_repeated_folds
 from heldout.analyses.effects.missing_values import build_response_sample
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.splitter import Fold
 from heldout.data.features import Features
@@ -132,22 +132,22 @@ def _fit_passes(
         repeats.append(Probabilities(exposure_output["probabilities"].T.copy(), response))
     weights = sample.case_weights
     response_scores = [
-        _build_scores(output, 1.0 * is_known, weights * (problem.levels == level))
+        _build_scores(output, is_known.astype(np.intp), weights * (problem.levels == level))
         for level, (output, *_) in zip(incomplete_levels, outputs[1:], strict=True)
     ]
     return PropensityFit(
         repeats,
         tuple(dict.fromkeys(notes)),
-        _build_scores(outputs[0][0], 1.0 * problem.levels, weights),
+        _build_scores(outputs[0][0], problem.levels, weights),
         list(filter(None, response_scores)),
     )
 
 
-def _build_scores(output: Outputs, y: Array, weights: Array) -> ModelScores | None:
+def _build_scores(output: Outputs, classes: Index, weights: Array) -> ModelScores | None:
     if "gradients" not in output:
         return None
     probabilities, gradients = output["probabilities"].T, output["gradients"].swapaxes(0, 1)
-    own_class = y.astype(np.intp), np.arange(len(y))
+    own_class = classes, np.arange(len(classes))
     scores = gradients[own_class] / probabilities[own_class][:, None]
     return ModelScores(probabilities, gradients, scores, weights)
 

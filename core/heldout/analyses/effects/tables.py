@@ -61,7 +61,7 @@ def build_effect_tables(
     problem: EffectProblem,
 ) -> tuple[dict[str, pd.DataFrame], list[Failure]]:
     """Return each estimand of each entry and contrast, and the estimands that failed."""
-    rows, failures = defaultdict(list), []
+    rows, failures = defaultdict[str, list[dict[str, object]]](list), []
 
     def estimate_row(
         entry: LabelledMeans, estimand: LabelledPlugin[Estimand], design: SurveyDesign

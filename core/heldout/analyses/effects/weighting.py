@@ -58,7 +58,7 @@ def build_weighting(
     tilt, row_weights = (gradient * propensities).sum(axis=0), sample.case_weights
     is_member = (problem.levels == scenarios[:, None]) & ~np.isnan(sample.y)
     probabilities = propensities[scenarios] * response[scenarios]
-    bounds = _compute_bounds(tilt @ row_weights, is_member @ row_weights)[:, None]
+    bounds = _compute_bounds(float(tilt @ row_weights), is_member @ row_weights)[:, None]
     return Weighting(
         tilt,
         gradient,
