@@ -34,6 +34,7 @@ from heldout.data.features import Column, Features
 from heldout.data.formats.file import File
 from heldout.data.sample import Sample
 from heldout.distributions.bernoulli import Bernoulli
+from heldout.distributions.bounded import Bounded
 from heldout.distributions.categorical import Categorical
 from heldout.distributions.continuous import Continuous
 from heldout.distributions.discrete import Discrete, NegativeBinomial, Poisson
@@ -41,6 +42,7 @@ from heldout.distributions.gamma import Gamma
 from heldout.distributions.incidence import Incidence, IncidenceFunction
 from heldout.distributions.mixture import Mixture
 from heldout.distributions.normal import Normal, StudentT
+from heldout.distributions.outcome_scale import OutcomeScale
 from heldout.distributions.predictive import Distribution, Point, Predictive
 from heldout.distributions.shash import Shash
 from heldout.distributions.tweedie import Tweedie
@@ -80,6 +82,7 @@ __all__ = [
     "Array",
     "Assessment",
     "Bernoulli",
+    "Bounded",
     "Categorical",
     "Column",
     "Continuous",
@@ -111,6 +114,7 @@ __all__ = [
     "Model",
     "NegativeBinomial",
     "Normal",
+    "OutcomeScale",
     "OutcomeType",
     "Plot",
     "PluginError",

@@ -41,6 +41,18 @@ class Model(abc.ABC):
         """
         return None
 
+    def predict_new_level(self, copies: Predictive, proportions: Array) -> Predictive:
+        """Predict rows that have a factor level, such as a site, that no training row has.
+
+        Args:
+            copies: Each row's predictions under every training level, in consecutive rows.
+            proportions: The weight of each level.
+
+        Returns:
+            One prediction for each row. By default, `copies.average_copies(proportions)`.
+        """
+        return copies.average_copies(proportions)
+
     def build_equation(self) -> Equation | None:
         """Describe a regression model, for `Fit.coefficients` and the printed fit.
 

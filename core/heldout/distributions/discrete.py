@@ -108,7 +108,7 @@ class Discrete(Jittered):
         with np.errstate(divide="ignore", invalid="ignore"):
             lower = np.logaddexp(np.log(self.cdf(np.ceil(y) - 1)), np.log(self.jitter) + log_mass)
             upper = np.logaddexp(np.log(self.survival(y)), np.log1p(-self.jitter) + log_mass)
-        return _convert_log_tails(lower, upper)
+        return convert_log_tails(lower, upper)
 
     def crps(self, y: Array) -> Array:
         """Compute the ranked probability score, by quadrature if the support is very wide.
@@ -119,18 +119,11 @@ class Discrete(Jittered):
         Returns:
             Scores in the outcome's units, shape (rows,). Lower is better.
         """
-        low, high = self._find_support()
-        total = np.abs(y - np.clip(y, low, high))
-        if (is_wide := high - low > _MAX_EXACT_CRPS_WIDTH).any():
-            total[is_wide] = Distribution.crps(self.take(is_wide), y[is_wide])
-        for rows, counts in _iterate_counts(low, np.where(is_wide, low, high)):
-            cdf, below = self.take(rows).cdf(counts), np.clip(y[rows] - counts, 0, 1)
-            total[rows] += below * cdf**2 + (1 - below) * (1 - cdf) ** 2
-        return to_float_array(total)
+        return compute_ranked_score(self, y, *self._find_support(), _MAX_EXACT_CRPS_WIDTH)
 
     def _compute_upper_z(self, y: float | Array) -> Array:
         with np.errstate(divide="ignore"):
-            return _convert_log_tails(np.log(self.cdf(y)), np.log(self.survival(y)))
+            return convert_log_tails(np.log(self.cdf(y)), np.log(self.survival(y)))
 
     def _find_least_count(self, compute_excess: Callable[[Array], Array]) -> Array:
         """Return the least count at which the increasing `compute_excess` is not negative."""
@@ -267,6 +260,19 @@ class DiscreteTransformed(Discrete):
         return self.shape.z(self.base._compute_upper_z(y))
 
 
+def compute_ranked_score(
+    prediction: Distribution, y: Array, low: Array, high: Array, max_exact_width: int
+) -> Array:
+    """Return the CRPS of a distribution on the whole numbers from `low` to `high`."""
+    total = np.abs(y - np.clip(y, low, high))
+    if (is_wide := high - low > max_exact_width).any():
+        total[is_wide] = Distribution.crps(prediction.take(is_wide), y[is_wide])
+    for rows, counts in _iterate_counts(low, np.where(is_wide, low, high)):
+        cdf, below = prediction.take(rows).cdf(counts), np.clip(y[rows] - counts, 0, 1)
+        total[rows] += below * cdf**2 + (1 - below) * (1 - cdf) ** 2
+    return to_float_array(total)
+
+
 def randomize_jitter[T: Predictive](prediction: T) -> T:
     """Give counts the z-scores of Dunn and Smyth (1996), which are normal under a true model."""
     return _replace_jitter(prediction, _draw_jitter)
@@ -322,7 +328,7 @@ def _draw_jitter(counts: Predictive) -> Array:
     return np.random.default_rng(seed).uniform(1e-12, 1, len(counts))
 
 
-def _convert_log_tails(lower: Array, upper: Array) -> Array:
+def convert_log_tails(lower: Array, upper: Array) -> Array:
     """Return z-scores from the log of the smaller tail."""
     return to_float_array(
         np.where(lower < upper, 1, -1) * scipy.special.ndtri_exp(np.minimum(lower, upper))

@@ -144,7 +144,7 @@ class OutcomeModel:
         """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
         predict = partial(self._predict_new_levels, model.select_uncertainty(uncertainty))
         with limit_threads():
-            prediction = self.build_averaged_levels(x).predict(predict, x)
+            prediction = self.build_averaged_levels(x).predict(predict, x, model)
         assert isinstance(prediction, Distribution)
         for calibration in self.calibrations:
             groups = calibration.encode_groups(frame)[rows].astype(np.intp)

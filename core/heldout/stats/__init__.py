@@ -12,7 +12,7 @@ from heldout.stats.linalg import (
 )
 from heldout.stats.logistic import LogisticProblem
 from heldout.stats.newton import NewtonStep, run_newton
-from heldout.stats.quadrature import compute_normal_nodes
+from heldout.stats.quadrature import compute_log_normal_mass, compute_normal_nodes
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.recalibration import Recalibration
 from heldout.stats.rubin import pool_covariances
@@ -27,6 +27,7 @@ __all__ = [
     "build_curvature_penalty",
     "build_natural_spline",
     "compute_bootstrap_interval",
+    "compute_log_normal_mass",
     "compute_margins",
     "compute_normal_nodes",
     "compute_row_products",

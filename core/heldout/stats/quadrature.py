@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import scipy
 
 from heldout.arrays import Array
 
@@ -23,3 +24,20 @@ def compute_normal_nodes(count: int) -> tuple[Array, Array]:
     """
     points, weights = np.polynomial.hermite_e.hermegauss(count)
     return points, weights / weights.sum()
+
+
+def compute_log_normal_mass(lower: Array, upper: Array) -> Array:
+    """Compute the log probability of an interval of the standard normal, even in a far tail.
+
+    Args:
+        lower: The lower ends, which may be -inf.
+        upper: The upper ends, which may be inf.
+
+    Returns:
+        log(Phi(upper) - Phi(lower)).
+    """
+    is_upper_tail = lower > 0
+    outer = scipy.special.log_ndtr(np.where(is_upper_tail, -upper, lower))
+    inner = scipy.special.log_ndtr(np.where(is_upper_tail, -lower, upper))
+    with np.errstate(divide="ignore"):
+        return np.asarray(inner + np.log(-np.expm1(np.minimum(outer - inner, 0))))

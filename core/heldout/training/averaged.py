@@ -40,6 +40,9 @@ class AveragedModel(Model):
         parts = [part for part in parts if part.layout() == layout]
         return parts[0].combine(parts, lambda fields: np.mean(fields, axis=0))
 
+    def predict_new_level(self, copies: Predictive, proportions: Array) -> Predictive:
+        return self.models[0].predict_new_level(copies, proportions)
+
     def with_uncertainty(self) -> Model | None:
         averaged = [model.with_uncertainty() for model in self.models]
         if not any(averaged):

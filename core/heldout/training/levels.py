@@ -1,8 +1,8 @@
 """Factor levels that are absent from the training rows.
 
 The learner is not told of such a level. A row that has it is predicted once under each training
-level, and the predictions are averaged with those levels' training proportions. The exception is a
-learner that declares `takes_new_levels`, whose models get every level with its label.
+level, and `Model.predict_new_level` merges the predictions, given those levels' proportions. The
+exception is a learner that declares `takes_new_levels`, whose models get every level and its label.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from heldout.arrays import Array, Index
+from heldout.contracts.learner import Model
 from heldout.data.features import Column, Features
 from heldout.distributions.predictive import Predictive
 from heldout.errors import format_list
@@ -74,9 +75,12 @@ class TrainingLevels:
         columns = (c if j in self.proportions else x.columns[j] for j, c in enumerate(self.columns))
         return Features(tuple(columns), values)
 
-    def predict(self, predict: _Predict, x: Features) -> Predictive:
-        """Apply `predict` to every row, whatever its levels."""
-        return self._predict_averaged(predict, self.recode(x), list(self.proportions))
+    def predict(self, predict: _Predict, x: Features, model: Model | None = None) -> Predictive:
+        """Apply `predict` to every row, whatever its levels.
+
+        `model` merges the predictions for an absent level. Without it, they are averaged.
+        """
+        return self._predict_averaged(predict, self.recode(x), list(self.proportions), model)
 
     def list_restricted_columns(self) -> list[Column]:
         """Return the factors that lack a level, with only the levels that occur."""
@@ -100,7 +104,9 @@ class TrainingLevels:
         """They are matched by name, because an imputer may have rearranged the predictors."""
         return [j for j in self.proportions if self.columns[j].name in x.names]
 
-    def _predict_averaged(self, predict: _Predict, x: Features, factors: list[int]) -> Predictive:
+    def _predict_averaged(
+        self, predict: _Predict, x: Features, factors: list[int], model: Model | None
+    ) -> Predictive:
         if not factors:
             return predict(x)
         j, *other_factors = factors
@@ -108,13 +114,16 @@ class TrainingLevels:
         present = np.flatnonzero(~(x.values[:, j] < 0))
         parts = []
         if len(present):
-            parts.append(self._predict_averaged(predict, x.take(present), other_factors))
+            parts.append(self._predict_averaged(predict, x.take(present), other_factors, model))
         proportions = self.proportions[j][self.proportions[j] > 0]
         batch_size = max(_MAX_CELLS_PER_BATCH // (len(proportions) * len(x.terms) + 1), 1)
         for start in range(0, len(absent), batch_size):
             copies = _expand_levels(x, absent[start : start + batch_size], j, len(proportions))
-            predictions = self._predict_averaged(predict, copies, other_factors)
-            parts.append(predictions.average_copies(proportions))
+            predictions = self._predict_averaged(predict, copies, other_factors, model)
+            if model is None:
+                parts.append(predictions.average_copies(proportions))
+            else:
+                parts.append(model.predict_new_level(predictions, proportions))
         return parts[0].concatenate(parts).take(np.argsort(np.concatenate([present, absent])))
 
 

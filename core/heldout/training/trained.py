@@ -10,7 +10,7 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from heldout.arrays import LazySequence
+from heldout.arrays import Array, LazySequence
 from heldout.contracts.equation import Equation
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.plugin import LabelledPlugin
@@ -67,8 +67,12 @@ class Trained(Model):
     spread: Spread | None = None
 
     def predict(self, x: Features) -> Predictive:
-        x, predict = self.select_inputs(x), partial(self.levels.predict, self._predict_validated)
+        x = self.select_inputs(x)
+        predict = partial(self.levels.predict, self._predict_validated, model=self)
         return predict(x) if self.imputer is None else self.imputer.predict(predict, x)
+
+    def predict_new_level(self, copies: Predictive, proportions: Array) -> Predictive:
+        return self.model.predict_new_level(copies, proportions)
 
     def select_inputs(self, x: Features) -> Features:
         """Drop the columns that were reserved for another learner.

@@ -9,6 +9,7 @@ import scipy
 
 from heldout.arrays import Array, Index
 from heldout.contracts.calibrator import Calibrator
+from heldout.distributions.bounded import Bounded
 from heldout.distributions.discrete import Discrete, DiscreteTransformed
 from heldout.distributions.predictive import Concatenation, Distribution
 from heldout.distributions.shash import Shash, ShashTransformed
@@ -82,6 +83,8 @@ class ShashCalibrator(Calibrator):
     def apply(self, prediction: Distribution) -> Distribution:
         if isinstance(prediction, Concatenation):
             return attrs.evolve(prediction, parts=tuple(map(self.apply, prediction.parts)))
+        if isinstance(prediction, Bounded):
+            return attrs.evolve(prediction, latent=self.apply(prediction.latent))
         shape = self._build_distribution(len(prediction))
         if isinstance(prediction, Discrete):
             return DiscreteTransformed(prediction, shape)

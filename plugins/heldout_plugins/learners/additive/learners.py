@@ -2,101 +2,85 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import attrs
 import numpy as np
 from attrs.validators import ge, optional
 
 import heldout
-from heldout import Array, Features, Sample, Scaling
-from heldout.stats import compute_normal_nodes, compute_row_products
+from heldout import Array, Features, OutcomeScale, Sample
 from heldout_plugins.learners.additive import likelihood
 from heldout_plugins.learners.additive.basis import Basis
-from heldout_plugins.learners.additive.solver import Solution, Solver, get_block_slices
+from heldout_plugins.learners.additive.clusters import Clusters
+from heldout_plugins.learners.additive.model import AdditiveModel
+from heldout_plugins.learners.additive.response import Response
+from heldout_plugins.learners.additive.scales import (
+    MIN_TRANSFORM_GAIN,
+    describe_point_mass,
+    list_scales,
+    parse_bounds,
+    select_normal_scale,
+)
+from heldout_plugins.learners.additive.solver import Solution, Solver
 
 _MAX_UNSHRUNK_LEVELS = 4
-_ROWS_PER_KNOT = 15
-_DRAW_COUNT = 32
-
-type _Component = heldout.Normal | heldout.Shash
+# The rows that a knot needs in one spline, and in each further spline.
+_ROWS_PER_KNOT, _ROWS_PER_FURTHER_KNOT = 7, 15
 
 
-@heldout.savable("additive_model")
-@attrs.frozen(eq=False)
-class _AdditiveModel(heldout.Model):
-    bases: tuple[Basis, ...]
-    coefficients: Array
-    covariance: Array
-    outcome: Scaling
-    messages: tuple[str, ...]
-    total_uncertainty: bool = False
-
-    def predict(self, x: Features) -> heldout.Distribution:
-        blocks = [basis.build_columns(x) for basis in self.bases]
-        slices = get_block_slices(blocks)
-        centre = np.array([b @ self.coefficients[s] for b, s in zip(blocks, slices, strict=True)])
-        if not self.total_uncertainty:
-            return self._unscale(likelihood.build_distribution(centre))
-        covariance = np.empty((len(x), len(blocks), len(blocks)))
-        for a, b in itertools.combinations_with_replacement(range(len(blocks)), 2):
-            cross_covariance = self.covariance[slices[a], slices[b]]
-            products = compute_row_products(blocks[a], cross_covariance, blocks[b])
-            covariance[:, a, b] = covariance[:, b, a] = products
-        integrate = _integrate_normal if len(blocks) == 2 else _integrate_by_draws
-        components, weights = integrate(centre, covariance)
-        weights = np.broadcast_to(weights, components.mu.shape)
-        return heldout.Mixture(self._unscale(components), weights)
-
-    def with_uncertainty(self) -> heldout.Model:
-        return attrs.evolve(self, total_uncertainty=True)
-
-    def notes(self) -> Sequence[str]:
-        return self.messages
-
-    def _unscale(self, scaled: _Component) -> heldout.Distribution:
-        mu, sigma = self.outcome.invert(scaled.mu), scaled.sigma * self.outcome.sd
-        return attrs.evolve(scaled, mu=mu, sigma=sigma)
+def _fit_best_scale(
+    sample: Sample,
+    scales: Sequence[OutcomeScale],
+    blocks: Sequence[Array],
+    penalties: Sequence[list[int]],
+) -> tuple[Response, Solution]:
+    """Fit each scale that may be the best, and return the fit that is."""
+    y, weights = sample.y, sample.case_weights
+    if len(scales) > 1 and not np.isin(y, (scales[0].lower, scales[0].upper)).any():
+        best = select_normal_scale(scales, y, weights, blocks)
+        # The skew of a SHASH may do better than a transform.
+        scales = [scales[0], best] if len(blocks) > 2 and best != scales[0] else [best]
+    units = sample.units
+    clusters = Clusters(units, weights) if units.max() + 1 < len(units) else None
+    fits = []
+    for scale in scales:
+        response = Response.from_outcome(y, weights, scale)
+        with np.errstate(all="ignore"):  # the line search handles overflow
+            solution = Solver(response, weights, blocks, penalties, clusters).solve()
+        if not _is_degenerate(sample, response, solution):
+            fits.append((response, solution))
+    if fits:
+        return max(
+            fits,
+            key=lambda fit: fit[1].criterion + MIN_TRANSFORM_GAIN * (fit[0].scale == scales[0]),
+        )
+    name, point_mass = sample.outcome.name, _find_point_mass(sample, response)
+    raise heldout.DataError(
+        describe_point_mass(name, *point_mass)
+        if point_mass
+        else f"The fit to {name!r} diverged. Correct its extreme values, or set `transform`."
+    )
 
 
-def _integrate_normal(centre: Array, covariance: Array) -> tuple[_Component, Array]:
-    """Integrate over the mean analytically, given the sd, and over the sd by quadrature."""
-    nodes, weights = compute_normal_nodes(9)
-    log_sd_error = np.sqrt(covariance[:, 1, 1])
-    slope = covariance[:, 0, 1] / log_sd_error
-    offsets = np.array([slope, log_sd_error])[..., None] * nodes
-    conditional = likelihood.build_distribution(centre[..., None] + offsets)
-    variance = np.maximum(covariance[:, 0, 0] - slope**2, 0)[:, None]
-    return heldout.Normal(conditional.mu, np.sqrt(conditional.sigma**2 + variance)), weights
-
-
-def _integrate_by_draws(centre: Array, covariance: Array) -> tuple[_Component, Array]:
-    """Integrate over fixed antithetic draws whose sample covariance equals `covariance`."""
-    half = np.linalg.qr(np.random.default_rng(0).normal(size=(_DRAW_COUNT // 2, len(centre))))[0].T
-    draws = np.hstack([half, -half]) * np.sqrt(_DRAW_COUNT / 2)
-    cholesky = np.linalg.cholesky(covariance + 1e-12 * np.eye(len(centre)))
-    parameters = cholesky.transpose(1, 0, 2) @ draws
-    parameters += centre[..., None]
-    return likelihood.build_distribution(parameters), np.full(_DRAW_COUNT, 1 / _DRAW_COUNT)
-
-
-def _reject_degenerate_fit(name: str, sample: Sample, solution: Solution, sd: float) -> None:
-    """Raise `DataError` if the fit diverged, as the likelihood of a point mass allows."""
+def _is_degenerate(sample: Sample, response: Response, solution: Solution) -> bool:
+    """Return whether the fit diverged, as the likelihood of a point mass allows."""
     scaled = likelihood.build_distribution(solution.parameters)
     widths = scaled.at(2.0) - scaled.at(-2.0)
-    values, codes = np.unique(sample.y, return_inverse=True)
-    proportions = np.bincount(codes, sample.counts) / sample.counts.sum()
-    has_point_mass = proportions.max() >= 0.1 and np.bincount(codes).max() >= 5
-    has_collapsed = has_point_mass and (widths.min() < 0.01 or not solution.converged)
-    if has_collapsed or not widths.max() <= 100 * max(np.ptp(values) / sd, 1):
-        cause = (
-            f": {proportions.max():.0%} of its values are {values[proportions.argmax()]:g}, which "
-            "no continuous distribution describes. Model that value as a binary outcome, and the "
-            "other rows separately"
-            if has_point_mass
-            else ". Transform the outcome, or correct its extreme values"
-        )
-        raise heldout.DataError(f"Learner {name!r} diverged on {sample.outcome.name!r}{cause}.")
+    may_have_collapsed = widths.min() < 0.01 or not solution.converged
+    if may_have_collapsed and _find_point_mass(sample, response):
+        return True
+    return not widths.max() <= 100 * max(np.ptp(response.y), 1)
+
+
+def _find_point_mass(sample: Sample, response: Response) -> tuple[float, float] | None:
+    """Return a frequent value that is neither rounded nor a bound, and its proportion."""
+    is_exact = ~response.is_interval
+    values, codes = np.unique(sample.y[is_exact], return_inverse=True)
+    proportions = np.bincount(codes, sample.counts[is_exact], 1) / sample.counts.sum()
+    if proportions.max() < 0.1 or np.bincount(codes).max() < 5:
+        return None
+    return float(values[proportions.argmax()]), float(proportions.max())
 
 
 def _count_distinct_rows(sample: Sample) -> int:
@@ -131,12 +115,19 @@ class Gaussian(heldout.Learner):
         interactions: Pairs such as [["age", "sex"]]: each level of the factor gets a shrunk
             deviation from the number's spline. By default, every number with every factor of up
             to four levels. [] gives an additive model.
+        transform: The scale on which the outcome is fitted: "identity", "sqrt" or "log" of its
+            distance from the lower bound, or "logit" between two `bounds`. By default, the one
+            that fits best among those that the bounds allow. Predictions keep the outcome's units.
+        bounds: The least and greatest possible outcomes, such as [0, 30], with None for no bound.
+            Values at a bound are censored, as at a test's ceiling, and whole numbers are fitted as
+            rounded values. By default an outcome with no negative value has a lower bound of 0,
+            unless `transform` is "identity".
     """
 
     name = "gaussian"
     title = "Gaussian additive model"
     outcomes: ClassVar = ("continuous",)
-    requires = ("scipy.interpolate",)
+    requires = ("scipy.interpolate", "scipy.sparse")
     takes_counts = takes_weights = True
 
     mean: Sequence[str] | None = None
@@ -144,6 +135,13 @@ class Gaussian(heldout.Learner):
     shrink: Sequence[str] | None = None
     knots: int | None = attrs.field(default=None, validator=optional(ge(2)))
     interactions: Sequence[Sequence[str]] | None = None
+    transform: Literal["identity", "sqrt", "log", "logit"] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    bounds: Sequence[float | None] | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        parse_bounds(self.bounds, self.transform)
 
     def uses(self, sample: Sample) -> Sequence[str]:
         terms = self._get_terms(sample.x.names)
@@ -163,10 +161,12 @@ class Gaussian(heldout.Learner):
         return [name for name in sample.x.names if any(name in names for names in terms)]
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        x, weights = sample.x, sample.case_weights
-        spline_count = max(sum(column.levels is None for column in x.columns), 1)
+        x = sample.x
+        spline_count = max(len(x.names) - len(_count_levels(x)), 1)
         # Copies of a row do not count: a spline that interpolates them would collapse the sd.
-        max_knots = _count_distinct_rows(sample) / (_ROWS_PER_KNOT * spline_count)
+        max_knots = _count_distinct_rows(sample) / (
+            _ROWS_PER_KNOT + _ROWS_PER_FURTHER_KNOT * (spline_count - 1)
+        )
         knots = self.knots or int(np.clip(max_knots, 3, 15))
         shrink = self.shrink
         if shrink is None:
@@ -181,19 +181,20 @@ class Gaussian(heldout.Learner):
             ),
             strict=True,
         )
-        outcome = Scaling.learn(sample.y, weights)
         penalties = [basis.get_penalty_groups() for basis in bases]
-        with np.errstate(over="ignore", invalid="ignore"):  # the line search handles overflow
-            solution = Solver(outcome.apply(sample.y), weights, blocks, penalties).solve()
-        _reject_degenerate_fit(self.name, sample, solution, float(outcome.sd))
+        scales = list_scales(sample, self.bounds, self.transform)
+        response, solution = _fit_best_scale(sample, scales, blocks, penalties)
         covariance = solution.inverse
         if not sample.independent:
             by_parameter = zip(blocks, solution.scores, strict=True)
             scores = np.hstack([block * score[:, None] for block, score in by_parameter])
             covariance = sample.sandwich(covariance, scores, np.ones(len(sample)))
-            covariance += solution.inverse * solution.precision @ solution.inverse
-        messages = () if solution.converged else ("the fit did not converge",)
-        return _AdditiveModel(bases, solution.coefficients, covariance, outcome, messages)
+            covariance += solution.inverse * solution.prior_variance @ solution.inverse
+        messages = [] if solution.converged else ["the fit did not converge"]
+        if self.transform is None and (selected := response.scale.transform) != "identity":
+            messages.append(f"the outcome is fitted with transform={selected!r}, which fits best")
+        fields = bases, solution.coefficients, covariance, response.scaling, tuple(messages)
+        return AdditiveModel(*fields, scale=response.scale)
 
     def _list_interactions(self, x: Features) -> list[tuple[str, str]]:
         """Return each interaction as (numeric predictor, factor)."""

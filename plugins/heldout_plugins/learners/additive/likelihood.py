@@ -4,7 +4,7 @@ import numpy as np
 
 import heldout
 from heldout import Array
-from heldout.stats import compute_normal_nodes
+from heldout.stats import compute_log_normal_mass, compute_normal_nodes
 
 # Bounds that prevent overflow in exp(). They are not reached for an outcome with unit sd.
 _PARAMETER_BOUNDS = np.array([np.inf, 12.0, 4.0, 2.5])
@@ -31,6 +31,23 @@ def compute_scores(parameters: Array, z: Array | float) -> Array:
     d_mu = -d_stretch / (np.cosh(angle / delta) * np.exp(log_sigma) * delta)
     d_sigma = -d_stretch * tanh
     return np.array(np.broadcast_arrays(d_mu, d_sigma - 1, -d_angle, d_angle * angle + d_sigma))
+
+
+def compute_interval_scores(parameters: Array, ends: Array) -> Array:
+    """Derivatives of the log probability between the z-scores `ends`, shape (2, rows)."""
+    _, log_sigma, *shape = _clip_parameters(parameters)
+    densities = np.exp(-(ends**2) / 2 - compute_log_normal_mass(*ends)) / np.sqrt(2 * np.pi)
+    z = np.where(densities > 0, ends, 0)
+    if shape:
+        delta, angle = np.exp(shape[1]), np.arcsinh(z) + shape[0]
+        d_mu, d_sigma = (
+            -np.exp(-log_sigma) / np.cosh(angle / delta),
+            -delta * np.tanh(angle / delta),
+        )
+        dz = np.array([d_mu, d_sigma, -np.ones(z.shape), angle + d_sigma]) * np.sqrt(1 + z**2)
+    else:
+        dz = np.array(np.broadcast_arrays(-np.exp(-log_sigma), -z))
+    return np.asarray(densities[1] * dz[:, 1] - densities[0] * dz[:, 0])
 
 
 def compute_information(parameters: Array) -> Array:

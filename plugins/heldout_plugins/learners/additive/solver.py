@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 import numpy as np
@@ -15,7 +16,8 @@ from heldout.stats import (
     compute_weighted_product,
     run_newton,
 )
-from heldout_plugins.learners.additive import likelihood
+from heldout_plugins.learners.additive.clusters import Clusters
+from heldout_plugins.learners.additive.response import Response
 
 _MAX_ITERATIONS = 200
 _MAX_LOG_SD_STEP = 2.0
@@ -29,13 +31,20 @@ _SD_SLOPE_PRECISION = 16.0
 
 @attrs.frozen(eq=False)
 class Solution:
-    """`inverse` inverts the penalised information. `scores`, `parameters`: a column a row."""
+    """A fit, with a column for each row in `scores` and `parameters`.
+
+    Attributes:
+        inverse: The inverse of the penalised information.
+        prior_variance: What the prior adds to each score's variance, in a sandwich covariance.
+        criterion: The log likelihood in the outcome's units, less the effective degrees of freedom.
+    """
 
     coefficients: Array
     inverse: Array
-    precision: Array
+    prior_variance: Array
     scores: Array
     parameters: Array
+    criterion: float
     converged: bool
 
 
@@ -46,13 +55,25 @@ def get_block_slices(blocks: Sequence[Array]) -> list[slice]:
 
 
 class Solver:
-    """Fits an outcome `y` with unit sd, given one block of columns per parameter."""
+    """Fits `response`, given one block of columns per parameter.
+
+    With `clusters`, each term's penalty is multiplied by its design effect. A term that varies
+    only between people is then smoothed as if each had one row, and one that varies within large
+    clusters keeps all its information.
+    """
 
     def __init__(
-        self, y: Array, weights: Array, blocks: Sequence[Array], penalties: Sequence[list[int]]
+        self,
+        response: Response,
+        weights: Array,
+        blocks: Sequence[Array],
+        penalties: Sequence[list[int]],
+        clusters: Clusters | None,
     ) -> None:
-        self._y, self._weights, self._blocks = y, weights, blocks
-        self._orthogonal = len(blocks) == 2  # the mean and sd of a normal are orthogonal
+        self._response, self._weights, self._blocks = response, weights, blocks
+        self._clusters = clusters
+        # The mean and sd of an uncensored normal are orthogonal.
+        self._orthogonal = len(blocks) == 2 and response.limits is None
         widths = [block.shape[1] for block in blocks]
         self._slices = get_block_slices(blocks)
         parameter, term = np.repeat(np.arange(len(blocks)), widths), np.concatenate(penalties)
@@ -65,6 +86,7 @@ class Solver:
         is_sd_slope = (parameter == 1) & ~self._penalised
         is_sd_slope[self._slices[1].start] = False
         self._precision[is_sd_slope] = _SD_SLOPE_PRECISION
+        self._prior_precision, self._design_effects = self._precision.copy(), np.ones(len(term))
         self._step_count, self._edf = 0, np.zeros(1)
         self._last_expansion: tuple[Array, ...] = ()
 
@@ -74,6 +96,9 @@ class Solver:
         parameters, row_info, inverse, scores, leverage = self._last_expansion
         sd, span = self._blocks[1], self._slices[1]
         sd_inverse = inverse[span, span].copy()
+        log_densities = self._response.compute_log_likelihoods(parameters)
+        log_lik = self._weights @ (log_densities + self._response.log_jacobian)
+        criterion = float(log_lik - self._design_effects @ (1 - self._precision * np.diag(inverse)))
         if self._orthogonal:
             # Fitting the mean uses up each row's leverage, which leaves less information on the sd.
             residual_info = 2 * np.maximum(self._weights - leverage, self._weights / 10)
@@ -81,24 +106,30 @@ class Solver:
             inverse[span, span] = np.linalg.inv(information)
         # The likelihood of a log sd is skewed, so its mode is biased downwards. This is the
         # first-order shift to the posterior mean, which is valid only for a small variance.
-        variance = compute_row_products(sd, inverse[span, span], sd).clip(max=0.25)
+        variance = compute_row_products(sd, inverse[span, span], sd)
+        variance = (variance * self._design_effects[span.start]).clip(max=0.25)
         coefficients[span] += sd_inverse @ ((row_info[1, 1] * variance) @ sd)
-        return Solution(coefficients, inverse, self._precision, scores, parameters, converged)
+        prior = self._precision * self._design_effects
+        return Solution(coefficients, inverse, prior, scores, parameters, criterion, converged)
 
     def _compute_step(self, coefficients: Array) -> NewtonStep[Array]:
         self._step_count += 1
         if self._step_count > 2:
             self._update_smoothing(coefficients, self._edf)
         parameters = self._compute_parameters(coefficients)
-        row_info = likelihood.compute_information(parameters) * self._weights
+        row_info = self._response.compute_information(parameters) * self._weights
         information = self._assemble_information(row_info) + np.diag(self._precision)
+        # If the mean interpolates the rows, the sd collapses and the fixed ridge rounds away.
+        information += np.diag(1e-13 * information.diagonal())
         mean_inv, inverse = self._invert_information(information)
-        z = likelihood.build_distribution(parameters).z(self._y)
-        scores = likelihood.compute_scores(parameters, z) * self._weights
+        scores = self._response.compute_scores(parameters) * self._weights
         # REML correction: fitting the mean reduces each squared residual by its leverage,
         # which would bias the sd downwards where the mean is flexible.
         mean = self._blocks[0]
-        leverage = row_info[0, 0] * compute_row_products(mean, mean_inv, mean)
+        if self._clusters is None:
+            leverage = row_info[0, 0] * compute_row_products(mean, mean_inv, mean)
+        else:
+            leverage = self._update_design_effects(self._clusters, information, row_info, scores)
         scores[1] += leverage
         self._last_expansion = parameters, row_info, inverse, scores, leverage
         gradient = np.concatenate([s @ b for s, b in zip(scores, self._blocks, strict=True)])
@@ -107,7 +138,30 @@ class Solver:
         previous_edf, self._edf = self._edf, self._compute_edf(inverse)
         edf_change = np.abs(self._edf - previous_edf).sum()
         is_final = gradient @ step < _TOLERANCE and edf_change < 3 * _TOLERANCE
-        return NewtonStep(lambda _: self._search_line(coefficients, step, leverage), is_final)
+        search_line = partial(self._search_line, coefficients, parameters, step, leverage)
+        return NewtonStep(lambda _: search_line(), is_final)
+
+    def _update_design_effects(
+        self, clusters: Clusters, information: Array, row_info: Array, scores: Array
+    ) -> Array:
+        """Find by what factor `clusters` multiply the variance of each column's estimate.
+
+        Returns:
+            Each row's leverage in the mean, which includes that of its cluster's other rows.
+        """
+        variances, leverages = [], []
+        for a, (block, span) in enumerate(zip(self._blocks, self._slices, strict=True)):
+            root_info = np.sqrt(row_info[a, a])
+            columns = block * root_info[:, None]
+            influence = columns @ np.linalg.inv(information[span, span])
+            correlated = clusters.correlate_columns(influence, scores[a] / root_info)
+            variances.append([np.einsum("rc,rc->c", influence, v) for v in (influence, correlated)])
+            leverages.append(np.einsum("rc,rc->r", columns, correlated))
+        independent, clustered = np.hstack(variances) + 1e-300
+        for values in (independent, clustered):
+            values[self._penalised] = np.bincount(self._group, values[self._penalised])[self._group]
+        self._design_effects = clustered / independent
+        return np.asarray(leverages[0])
 
     def _compute_parameters(self, coefficients: Array) -> Array:
         pairs = zip(self._blocks, self._slices, strict=True)
@@ -127,28 +181,29 @@ class Solver:
     def _invert_information(self, information: Array) -> tuple[Array, Array]:
         """Return the inverses of the mean's block of `information` and of the full matrix."""
         mean, sd = self._slices[:2]
-        # If the mean interpolates the rows, the sd collapses and the fixed ridge rounds away.
-        information = information + np.diag(1e-13 * information.diagonal())
         mean_inv = np.linalg.inv(information[mean, mean])
         if self._orthogonal:
             return mean_inv, scipy.linalg.block_diag(mean_inv, np.linalg.inv(information[sd, sd]))
         return mean_inv, np.linalg.inv(information)
 
-    def _search_line(self, coefficients: Array, step: Array, leverage: Array) -> Array:
+    def _search_line(
+        self, coefficients: Array, start: Array, step: Array, leverage: Array
+    ) -> Array:
         """Apply `step` to `coefficients`, halving its size while the objective increases.
 
         The expected information can be far below the observed, so the first size that improves
-        on `coefficients` may still overshoot.
+        on `coefficients` may still overshoot. `start` holds the rows' parameters at `coefficients`.
         """
+        direction = self._compute_parameters(step)
 
         def compute_objective(step_size: float) -> float:
             candidate = coefficients + step_size * step
-            parameters = self._compute_parameters(candidate)
-            log_lik = self._weights @ likelihood.build_distribution(parameters).log_density(self._y)
+            parameters = start + step_size * direction
+            log_lik = self._weights @ self._response.compute_log_likelihoods(parameters)
             return float(log_lik + leverage @ parameters[1] - self._precision @ candidate**2 / 2)
 
         # A long step could reach the bounds of the log sd, beyond which the objective is invalid.
-        sd_change = np.abs(self._blocks[1] @ step[self._slices[1]]).max()
+        sd_change = np.abs(direction[1]).max()
         step_size = _MAX_LOG_SD_STEP / max(sd_change, _MAX_LOG_SD_STEP)
         best = compute_objective(step_size)
         while step_size > 1e-9 and not (halved := compute_objective(step_size / 2)) <= best:
@@ -163,5 +218,7 @@ class Solver:
     def _update_smoothing(self, coefficients: Array, edf: Array) -> None:
         squared_norm = np.bincount(self._group, coefficients[self._penalised] ** 2)
         target = np.clip(edf / np.maximum(squared_norm, 1e-300), 1e-3, 1e8)[self._group]
+        target = target * self._design_effects[self._penalised]
         current = self._precision[self._penalised]
+        self._precision = self._prior_precision * self._design_effects
         self._precision[self._penalised] = np.clip(target, current / 10, current * 10)
