@@ -56,7 +56,11 @@ def simulate_unseen_sites(seed, site_count):
 
 CELLS = {
     "normative-visits": (partial(simulate_repeated_visits, correlation=0.9), 200, (0.04, 0.065)),
-    "normative-visits-weak": (partial(simulate_repeated_visits, correlation=0.5), 200, (0.04, 0.065)),
+    "normative-visits-weak": (
+        partial(simulate_repeated_visits, correlation=0.5),
+        200,
+        (0.04, 0.065),
+    ),
     "normative-sites": (partial(simulate_unseen_sites, site_count=12), 200, (0.04, 0.065)),
     "normative-few-sites": (partial(simulate_unseen_sites, site_count=4), 200, (0.04, 0.075)),
 }

@@ -234,7 +234,7 @@ def _accept_new_levels(
         return fitted, None
     factor = fitted.get_factor(name)
     if factor is not None and (new := list_new_labels(factor, get_column(frame, name))):
-        fitted = fitted.accept_levels(name, new)
+        fitted = fitted.adapt_levels(name, new)
     calibrations = tuple(
         step.add_levels(frame) if step.by and step.by.name == name else step
         for step in fitted.calibrations

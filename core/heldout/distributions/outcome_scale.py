@@ -55,7 +55,7 @@ class OutcomeScale:
         inner = np.clip(y, self.start, self.end)
         distance = inner - self.lower
         if self.transform == "logit":
-            distance /= self.upper - inner
+            distance = distance / (self.upper - inner)
         exact = np.sqrt(distance) if self.transform == "sqrt" else np.log(distance)
         return np.asarray(exact + (y - inner) * self.compute_slope(inner))
 

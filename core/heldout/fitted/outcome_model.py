@@ -56,6 +56,8 @@ class OutcomeModel:
         coding: How the training outcomes were interpreted, or "" if they need no interpretation.
         restricted_columns: For an updated model, the factors of which one of its parts has seen
             only these levels.
+        adapted_factors: The factors whose new levels a calibration locates. So their predictions
+            do not include the variance between levels.
     """
 
     learner: LabelledPlugin[Learner]
@@ -75,6 +77,7 @@ class OutcomeModel:
     disclosures: tuple[str, ...] | None = None
     coding: str = ""
     restricted_columns: tuple[Column, ...] = ()
+    adapted_factors: tuple[str, ...] = ()
 
     @classmethod
     def from_training(
@@ -143,8 +146,9 @@ class OutcomeModel:
     ) -> Distribution:
         """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
         predict = partial(self._predict_new_levels, model.select_uncertainty(uncertainty))
+        levels = self.build_averaged_levels(x)
         with limit_threads():
-            prediction = self.build_averaged_levels(x).predict(predict, x, model)
+            prediction = levels.predict(predict, x, model, self.adapted_factors)
         assert isinstance(prediction, Distribution)
         for calibration in self.calibrations:
             groups = calibration.encode_groups(frame)[rows].astype(np.intp)
@@ -222,6 +226,11 @@ class OutcomeModel:
             new_level_factors=(*self.new_level_factors, name),
         )
 
+    def adapt_levels(self, name: str, labels: Sequence[Label]) -> OutcomeModel:
+        """As `accept_levels`, for `labels` that are about to be calibrated."""
+        factors = (*self.adapted_factors, name)
+        return attrs.evolve(self.accept_levels(name, labels), adapted_factors=factors)
+
     def average_over(
         self, frame: pd.DataFrame, names: Sequence[str]
     ) -> tuple[OutcomeModel, pd.DataFrame]:
@@ -230,7 +239,8 @@ class OutcomeModel:
         The model also has the new levels of the other factors, as from `add_levels`.
         """
         calibrations = tuple(c for c in self.calibrations if not c.by or c.by.name not in names)
-        model = attrs.evolve(self, calibrations=calibrations)
+        adapted = tuple(name for name in self.adapted_factors if name not in names)
+        model = attrs.evolve(self, calibrations=calibrations, adapted_factors=adapted)
         for name in names:
             if isinstance(self.schema, OpenSchema) and name in self.schema.unknown_references:
                 raise SettingsError(

@@ -5,7 +5,7 @@ level, and `Model.predict_new_level` merges the predictions, given those levels'
 exception is a learner that declares `takes_new_levels`, whose models get every level and its label.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
 import attrs
@@ -75,12 +75,22 @@ class TrainingLevels:
         columns = (c if j in self.proportions else x.columns[j] for j, c in enumerate(self.columns))
         return Features(tuple(columns), values)
 
-    def predict(self, predict: _Predict, x: Features, model: Model | None = None) -> Predictive:
+    def predict(
+        self,
+        predict: _Predict,
+        x: Features,
+        model: Model | None = None,
+        averaged: Collection[str] = (),
+    ) -> Predictive:
         """Apply `predict` to every row, whatever its levels.
 
-        `model` merges the predictions for an absent level. Without it, they are averaged.
+        `model` merges the predictions for an absent level. Without it, and for the factors in
+        `averaged`, their parameters are averaged.
         """
-        return self._predict_averaged(predict, self.recode(x), list(self.proportions), model)
+        factors = [
+            (j, None if self.columns[j].name in averaged else model) for j in self.proportions
+        ]
+        return self._predict_averaged(predict, self.recode(x), factors)
 
     def list_restricted_columns(self) -> list[Column]:
         """Return the factors that lack a level, with only the levels that occur."""
@@ -105,21 +115,21 @@ class TrainingLevels:
         return [j for j in self.proportions if self.columns[j].name in x.names]
 
     def _predict_averaged(
-        self, predict: _Predict, x: Features, factors: list[int], model: Model | None
+        self, predict: _Predict, x: Features, factors: list[tuple[int, Model | None]]
     ) -> Predictive:
         if not factors:
             return predict(x)
-        j, *other_factors = factors
+        (j, model), *other_factors = factors
         absent = np.flatnonzero(x.values[:, j] < 0)
         present = np.flatnonzero(~(x.values[:, j] < 0))
         parts = []
         if len(present):
-            parts.append(self._predict_averaged(predict, x.take(present), other_factors, model))
+            parts.append(self._predict_averaged(predict, x.take(present), other_factors))
         proportions = self.proportions[j][self.proportions[j] > 0]
         batch_size = max(_MAX_CELLS_PER_BATCH // (len(proportions) * len(x.terms) + 1), 1)
         for start in range(0, len(absent), batch_size):
             copies = _expand_levels(x, absent[start : start + batch_size], j, len(proportions))
-            predictions = self._predict_averaged(predict, copies, other_factors, model)
+            predictions = self._predict_averaged(predict, copies, other_factors)
             if model is None:
                 parts.append(predictions.average_copies(proportions))
             else:

@@ -85,6 +85,9 @@ class _SelectedModel(heldout.Model):
     def with_uncertainty(self) -> heldout.Model | None:
         return self.model.with_uncertainty()
 
+    def predict_new_level(self, copies: Predictive, proportions: Array) -> Predictive:
+        return self.model.predict_new_level(copies, proportions)
+
     def build_equation(self) -> heldout.Equation | None:
         if (equation := self.model.build_equation()) is None:
             return None

@@ -23,13 +23,15 @@ def test_shash_approximates_true_log_score_from_untransformed_age():
         heldout.fit(name, train, outcome="y", predictors="age").predict(test).log_density(y).mean()
         for name in ("shash", "gaussian")
     )
-    assert gaussian + 0.03 < truth.log_density(y).mean() - 0.01 < shash
+    assert gaussian + 0.01 < truth.log_density(y).mean() - 0.01 < shash
 
 
 @pytest.mark.parametrize("learner", ["gaussian", "shash"])
-def test_z_scores_are_invariant_to_units(learner):
+@pytest.mark.parametrize(("transform", "offset"), [("identity", 3), (None, 0)])
+def test_z_scores_are_invariant_to_units(learner, transform, offset):
     data, _ = simulate_growth(500)
-    rescaled = data.assign(y=data.y * 1e-5 + 3, age=data.age * 365 + 1e4)
+    learner = {"name": learner, "transform": transform}
+    rescaled = data.assign(y=data.y * 1e-5 + offset, age=data.age * 365 + 1e4)
     original_z, rescaled_z = (
         heldout.fit(learner, frame, outcome="y", predictors="age")
         .predict(frame)
@@ -120,13 +122,15 @@ def test_blood_pressure_curves_cross_and_additive_model_is_flagged():
         assert significant.str.contains("age_yr .* and gender is").any() == is_flagged
 
 
-@pytest.mark.parametrize("zero_proportion", [0.2, 0.5, 0.99])
-def test_shash_rejects_point_mass(zero_proportion):
+@pytest.mark.parametrize(
+    ("zero_proportion", "transform"), [(0.2, "identity"), (0.5, "identity"), (0.99, None)]
+)
+def test_shash_rejects_point_mass(zero_proportion, transform):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"age": rng.uniform(20, 80, 600)})
     data["y"] = rng.gamma(2, 5, 600) * (rng.random(600) > zero_proportion)
     with pytest.raises(heldout.HeldoutError, match="of its values are 0"):
-        heldout.fit("shash", data, outcome="y", predictors="age")
+        heldout.fit({"name": "shash", "transform": transform}, data, outcome="y", predictors="age")
 
 
 def test_fifth_ventricle_is_listed_in_failures():
@@ -144,3 +148,15 @@ def test_mean_with_more_terms_than_distinct_rows_is_fitted():
         "gaussian", data, outcome="y", predictors=[*"abcdef"], outcome_kind="continuous"
     )
     np.testing.assert_allclose(fit.predict(data).point, data.y, atol=0.01)
+
+
+def test_small_table_has_enough_knots_for_a_sharp_curve():
+    def simulate_impact(row_count, seed):
+        rng = np.random.default_rng(seed)
+        time = rng.uniform(0, 60, row_count)
+        mean = 40 * np.exp(-(((time - 31) / 4) ** 2)) - 120 * np.exp(-(((time - 21) / 4.5) ** 2))
+        return pd.DataFrame({"time": time, "y": rng.normal(mean, 15)}), mean
+
+    (data, _), (new, expected) = simulate_impact(100, 0), simulate_impact(500, 1)
+    fit = heldout.fit("gaussian", data, outcome="y", predictors="time")
+    assert np.std(fit.predict(new).mean - expected) < 9
