@@ -22,7 +22,8 @@ WARM_UP_ROWS = 5000
 
 
 def run_heldout(learner, frame, outcome, predictors, n_jobs=-1):
-    fit = heldout.fit(learner, frame, outcome=outcome, predictors=predictors, n_jobs=n_jobs)
+    spec = {"name": "boosting", "rounds": 140} if learner == "boosting" else learner
+    fit = heldout.fit(spec, frame, outcome=outcome, predictors=predictors, n_jobs=n_jobs)
     return fit.predict(frame).mean
 
 
