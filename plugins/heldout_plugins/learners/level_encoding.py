@@ -78,7 +78,8 @@ def _encode_training_rows(
         )
         is_informative = ratios > 0
         is_informative[0] |= len(indices) == len(sample.x.columns)  # a learner needs a column
-        values, ratios = residuals[:, is_informative], ratios[is_informative]
+        is_common = np.bincount(levels)[levels, None] >= _MIN_LEVEL_ROWS
+        values, ratios = is_common * residuals[:, is_informative], ratios[is_informative]
         tables[j] = _shrink_means(levels, values, weights, ratios, level_count)
         encoded[j] = np.empty_like(values)
         for fold in folds:
@@ -110,7 +111,6 @@ def _shrink_means(
 ) -> Array:
     sums = np.zeros((level_count, len(ratios)))
     np.add.at(sums, levels, weights[:, None] * residuals)
-    sums[np.bincount(levels, minlength=level_count) < _MIN_LEVEL_ROWS] = 0
     totals = np.bincount(levels, weights, level_count)[:, None]
     return np.asarray(ratios * sums / (1 + ratios * totals))
 

@@ -22,7 +22,7 @@ def test_boosting_matches_xgboost_with_documented_parameters():
         n_jobs=1,
     ).fit(sample.x.design(), sample.y)
     expected = reference.predict_proba(sample.x.design())[:, 1]
-    np.testing.assert_allclose(fit_predict(Boosting(), sample), expected, atol=1e-5)
+    np.testing.assert_allclose(fit_predict(Boosting(rounds=140), sample), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_unavailable_device_is_reported():
         "regression",
         {"name": "regression", "formula": "bs(age, df=5, extrapolation='clip') + site"},
         "rff",
-        "tree",
+        {"name": "tree", "prune": True},
         {"name": "forest", "trees": 20, "node_size": 40},
         {"name": "boosting", "subsample": 1.0, "rounds": 20},
         {"name": "neural_net", "epochs": 20},

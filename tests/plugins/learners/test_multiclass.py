@@ -85,7 +85,7 @@ def test_tree_matches_scikit_learn_gini_splits():
     reference = DecisionTreeClassifier(max_depth=6, min_samples_split=30, min_samples_leaf=15)
     expected = reference.fit(sample.x.values, sample.y, frame.w).predict_proba(sample.x.values)
     np.testing.assert_allclose(fit_predict(Tree(prune=False), sample), expected, atol=1e-9)
-    pruned = fit_predict(Tree(), sample)
+    pruned = fit_predict(Tree(prune=True), sample)
     np.testing.assert_array_equal(pruned.argmax(axis=1), expected.argmax(axis=1))
     assert len(np.unique(pruned, axis=0)) < len(np.unique(expected, axis=0))
 

@@ -51,7 +51,7 @@ def fit_reference_network(sample, seed):
 def test_neural_net_matches_torch_reference(kind, row_count):
     sample = make_outcome_sample(kind, row_count)
     expected, losses = fit_reference_network(sample, 3)
-    model = heldout.train(NeuralNet(), sample, 3)
+    model = heldout.train(NeuralNet(epochs=140), sample, 3)
     np.testing.assert_allclose(model.history()[:30], losses[:30], atol=1e-5)
     # Rounding can later flip a ReLU activation in one network only, so the tolerance is wider.
     np.testing.assert_allclose(model.history(), losses, atol=1e-3)

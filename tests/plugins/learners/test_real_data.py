@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from heldout.cli.demo import LEARNERS
 from heldout_plugins.learners.neural_net import NeuralNet
 from tests.plugins.learners.test_neural_net import fit_reference_network
 from tests.support import NHANES_PREDICTORS, get_estimates, make_sample, read_real_data, run_study
@@ -24,7 +25,7 @@ def test_logistic_scores_match_glm(cycles):
 
 def test_means_match_glm_and_rpart(cycles):
     result = run_study(
-        cycles[1], **NHANES, learners=["logistic", "tree"], exposure="smoker_indicator"
+        cycles[1], **NHANES, learners=["logistic", LEARNERS[2]], exposure="smoker_indicator"
     )
     means = result.joined[["mean_unexposed", "mean_exposed"]]
     np.testing.assert_allclose(
@@ -33,7 +34,7 @@ def test_means_match_glm_and_rpart(cycles):
 
 
 def test_log_loss_over_ten_seeds_matches_r(cycles):
-    learners = ["rff", "tree", "forest", "boosting"]
+    learners = LEARNERS[1:5]
     losses = [
         run_study(
             *cycles, **NHANES, learners=learners, metrics="log_loss", seed=seed
@@ -48,7 +49,7 @@ def test_log_loss_over_ten_seeds_matches_r(cycles):
 def test_neural_net_matches_torch_reference_on_nhanes(cycles):
     sample = make_sample(cycles[0], **NHANES)
     expected, losses = fit_reference_network(sample, 1)
-    model = NeuralNet().fit(sample, 1)
+    model = NeuralNet(epochs=140).fit(sample, 1)
     np.testing.assert_allclose(model.history(), losses, atol=1e-3)
     assert np.abs(model.predict(sample.x) - expected).mean() < 5e-3
 
@@ -63,7 +64,7 @@ def test_nhefs_program_13_3(declared):
     terms += [name if declared else f"C({name})" for name in factors]
     terms += [f"{name} + I({name}**2)" for name in numbers]
     result = run_study(
-        read_real_data("nhefs"),
+        read_real_data("nhefs").dropna(subset="wt82_71"),
         outcome="wt82_71",
         predictors=["qsmk", "sex", "race", *factors, *numbers],
         categorical=factors if declared else None,

@@ -39,7 +39,7 @@ def test_forest_pools_its_leaves_as_statsmodels_weighted_incidence():
         (leaf,) = model.router.find_leaves(tree, x.values.T.copy())
         entries = slice(starts[leaf], starts[leaf + 1])
         weights[exits[entries]] += shares[entries]
-    assert weights.sum() == pytest.approx(5)
+    assert weights.sum() == pytest.approx(5 + 1)  # with the tree that has no split
     pooled = weights > 0
     status = model.status[pooled].astype(int)
     expected = CumIncidenceRight(model.times[pooled], status, freq_weights=weights[pooled])

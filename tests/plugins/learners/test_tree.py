@@ -19,7 +19,7 @@ def test_regression_tree_matches_scikit_learn(row_count, depth, weighted):
     reference = DecisionTreeRegressor(max_depth=depth, min_samples_split=30, min_samples_leaf=15)
     reference.fit(sample.x.values, sample.y, frame.w)
     new = sample.x.assign("a", rng.integers(2**22, size=row_count) * 1.0)
-    actual = Tree(depth=depth).fit(sample, 0).predict(new)
+    actual = Tree(depth=depth, prune=False).fit(sample, 0).predict(new)
     np.testing.assert_allclose(actual, reference.predict(new.values), atol=1e-9)
 
 
@@ -27,7 +27,7 @@ def test_pruning_removes_splits_that_change_no_classification():
     x = np.repeat([0, 1], 100)
     y = np.r_[np.arange(100) < 5, np.arange(100) < 30]
     sample = make_sample(pd.DataFrame({"x": x, "y": y}), predictors="x")
-    pruned = Tree().fit(sample, 0)
+    pruned = Tree(prune=True).fit(sample, 0)
     np.testing.assert_allclose(pruned.predict(sample.x), 0.175)
     assert "only its root" in pruned.notes()[0]
     np.testing.assert_allclose(Tree(prune=False).fit(sample, 0).predict(sample.x), 0.05 + 0.25 * x)

@@ -27,8 +27,8 @@ def test_high_cardinality_factor_is_split_correctly(levels):
     code = np.arange(levels * 6) % levels
     y = np.random.default_rng(0).integers(2, size=levels)[code]
     sample = make_sample(pd.DataFrame({"f": code, "y": y}), predictors="f", categorical="f")
-    np.testing.assert_array_equal(Tree(depth=1).fit(sample, 0).predict(sample.x), y)
-    assert np.abs(Forest(trees=30).fit(sample, 0).predict(sample.x) - y).max() < 0.3
+    np.testing.assert_array_equal(Tree(depth=1).fit_encoded(sample, 0).predict(sample.x), y)
+    assert np.abs(Forest(trees=30).fit_encoded(sample, 0).predict(sample.x) - y).max() < 0.3
 
 
 def test_split_separates_adjacent_floats():
@@ -44,6 +44,6 @@ def test_deep_tree_matches_sklearn_for_dense_and_sparse_histograms(distinct_coun
     x = np.column_stack([np.unique(column, return_inverse=True)[1] for column in x.T])
     data = pd.DataFrame(x, columns=["a", "b"]).assign(y=rng.normal(size=len(x)))
     sample = make_sample(data, predictors=["a", "b"])
-    actual = Tree(depth=200, min_split=8, min_leaf=3).fit(sample, 0).predict(sample.x)
+    actual = Tree(depth=200, min_split=8, min_leaf=3, prune=False).fit(sample, 0).predict(sample.x)
     reference = DecisionTreeRegressor(min_samples_split=8, min_samples_leaf=3).fit(x, data.y)
     np.testing.assert_allclose(actual, reference.predict(x), atol=1e-9)
