@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import attrs
 import numpy as np
@@ -104,6 +105,12 @@ class Mixture(Continuous):
             return to_float_array(centre + z[:, 0] / 2 * sd)
 
         return self._map_blocks(approximate_quantile, z)
+
+    def mix_copies(self, proportions: Array) -> Self:
+        combine, count = self.components.combine, self.shares.shape[1]
+        mixed = combine([self.components], lambda f: f[0].T.ravel()).mix_copies(proportions)
+        components = combine([mixed], lambda fields: fields[0].reshape(count, -1).T)
+        return attrs.evolve(self.average_copies(proportions), components=components)
 
     def _map_blocks(
         self, function: Callable[[Mixture, Array], Array], values: float | Array

@@ -1,5 +1,7 @@
 """Natural cubic splines."""
 
+from functools import lru_cache
+
 import numpy as np
 import scipy
 
@@ -21,12 +23,17 @@ def build_natural_spline(x: Array, knots: Array) -> Array:
     Raises:
         ValueError: If `knots` has fewer than two values or is not strictly increasing.
     """
-    spline = scipy.interpolate.CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    spline = _build_cardinal_splines(tuple(knots))
     clipped = np.clip(x, knots[0], knots[-1])
     basis = np.asarray(spline(clipped), dtype=np.float64)
     extrapolated = np.flatnonzero(x != clipped)
     basis[extrapolated] += (x - clipped)[extrapolated, None] * spline(clipped[extrapolated], 1)
     return basis
+
+
+@lru_cache(maxsize=32)  # the outcomes of one table have the same knots
+def _build_cardinal_splines(knots: tuple[float, ...]) -> scipy.interpolate.CubicSpline:
+    return scipy.interpolate.CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
 
 
 def build_curvature_penalty(knots: Array) -> Array:

@@ -76,3 +76,11 @@ def test_impossible_outcomes_have_finite_scores_and_missing_rows_have_none(is_ro
     gaps = actual.take([0]).spread_over(np.array([False, False, True]))
     values = gaps.z(y), gaps.cdf(y), gaps.log_density(y), gaps.crps(y), gaps.mean, gaps.point
     assert np.isnan(values).tolist() == [[True, True, False]] * 6
+
+
+def test_mixing_copies_adds_the_variance_of_their_means():
+    components = Normal([[0, 1], [6, 9], [2, 2], [2, 2]], np.full((4, 2), 3))
+    copies = Bounded(Mixture(components, np.full((4, 2), 0.5)), LOG)
+    actual = copies.mix_copies(np.array([0.5, 0.5])).latent.components
+    np.testing.assert_allclose(actual.mu, [[3, 5], [2, 2]])
+    np.testing.assert_allclose(actual.sigma, [[18**0.5, 5], [3, 3]])

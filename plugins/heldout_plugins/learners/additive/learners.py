@@ -57,7 +57,7 @@ def _fit_best_scale(
         )
     name, point_mass = sample.outcome.name, _find_point_mass(sample, response)
     raise heldout.DataError(
-        describe_point_mass(name, *point_mass)
+        describe_point_mass(sample, *point_mass)
         if point_mass
         else f"The fit to {name!r} diverged. Correct its extreme values, or set `transform`."
     )

@@ -119,13 +119,18 @@ def _check_support(sample: Sample, lower: float, upper: float) -> None:
         )
     for bound in (lower, upper):
         if (proportion := np.average(y == bound, weights=sample.counts)) > _MAX_BOUND_PROPORTION:
-            raise heldout.DataError(describe_point_mass(name, bound, float(proportion)))
+            raise heldout.DataError(describe_point_mass(sample, bound, float(proportion)))
 
 
-def describe_point_mass(name: str, value: float, proportion: float) -> str:
+def describe_point_mass(sample: Sample, value: float, proportion: float) -> str:
     """Return the error message for an outcome that has too many rows at one value."""
+    name, is_extreme = sample.outcome.name, value in (sample.y.min(), sample.y.max())
+    remedy = "Model that value as a binary outcome, and the other rows separately."
+    if is_extreme and proportion <= _MAX_BOUND_PROPORTION:
+        remedy = (
+            "If that is the least or greatest possible value, put it in the learner's `bounds`."
+        )
     return (
         f"{name!r} cannot be fitted: {proportion:.0%} of its values are {value:g}, which no "
-        "continuous distribution describes. Model that value as a binary outcome, and the other "
-        "rows separately."
+        f"continuous distribution describes. {remedy}"
     )

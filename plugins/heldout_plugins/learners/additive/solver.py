@@ -6,7 +6,6 @@ from functools import partial
 
 import attrs
 import numpy as np
-import scipy
 
 from heldout import Array, Index
 from heldout.stats import (
@@ -182,9 +181,11 @@ class Solver:
         """Return the inverses of the mean's block of `information` and of the full matrix."""
         mean, sd = self._slices[:2]
         mean_inv = np.linalg.inv(information[mean, mean])
-        if self._orthogonal:
-            return mean_inv, scipy.linalg.block_diag(mean_inv, np.linalg.inv(information[sd, sd]))
-        return mean_inv, np.linalg.inv(information)
+        if not self._orthogonal:
+            return mean_inv, np.linalg.inv(information)
+        inverse = np.zeros(information.shape)
+        inverse[mean, mean], inverse[sd, sd] = mean_inv, np.linalg.inv(information[sd, sd])
+        return mean_inv, inverse
 
     def _search_line(
         self, coefficients: Array, start: Array, step: Array, leverage: Array

@@ -58,6 +58,11 @@ def test_score_with_a_ceiling_is_fitted_and_assessed(name, tmp_path):
     assert np.exp(calibrated.log_density(np.arange(31.0))).sum() == pytest.approx(1)
 
 
+def test_undeclared_ceiling_is_rejected_with_its_remedy():
+    with pytest.raises(heldout.HeldoutError, match=r"of its values are 30, .* `bounds`"):
+        heldout.fit("shash", simulate_score(600)[0], **ROLES)
+
+
 def test_study_scores_a_value_outside_the_training_support():
     data, _ = simulate_volume(150)
     data.loc[:1, "y"] = 0, -5
