@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit, exprel, ndtri
 from scipy.stats import qmc
 
+from heldout.cli.demo import LEARNERS
 from tests.support import make_bootstrap, run_study
 
 POPULATION = pd.DataFrame(ndtri(qmc.Sobol(2, rng=0).random_base2(15)), columns=["a", "b"])
@@ -143,11 +144,9 @@ CELLS = {
         Process(), 1000, 1000, NOMINAL, estimators="standardization", refit_count=1000
     ),
     "smooth-learners": create_cell(
-        Process(), 500, 200, NOMINAL, learners=["rff", "neural_net"], **BOTH
+        Process(), 500, 200, NOMINAL, learners=["rff", LEARNERS[5]], **BOTH
     ),
-    "tree-learners": create_cell(
-        Process(), 500, 200, learners=["tree", "forest", "boosting"], **BOTH
-    ),
+    "tree-learners": create_cell(Process(), 500, 200, learners=LEARNERS[2:5], **BOTH),
     "poor-overlap": create_cell(
         Process(compute_exposure_logit=lambda d: 2.1 * d.a - 0.9 * d.b), 1000, 1000
     ),
@@ -155,7 +154,7 @@ CELLS = {
         Process(),
         1000,
         400,
-        learners="boosting",
+        learners=[LEARNERS[4]],
         propensity_learner={"name": "logistic", "formula": "b"},
     ),
     "rare-exposure": create_cell(

@@ -10,13 +10,16 @@ from heldout.api.assessment import Assessment
 from heldout.cli.common import JobCount, OutputDirectory, report_result
 from heldout.registry.resolution import Spec
 
+_OPTIONS: dict[str, dict[str, float]] = {
+    "logistic": {},
+    "rff": {},
+    "tree": {"prune": True},
+    "forest": {},
+    "boosting": {"rounds": 140, "depth": 3, "eta": 0.05},
+    "neural_net": {"epochs": 140},
+}
 LEARNERS: list[Spec] = [
-    "heldout:logistic",
-    "heldout:rff",
-    {"name": "heldout:tree", "prune": True},
-    "heldout:forest",
-    {"name": "heldout:boosting", "rounds": 140, "depth": 3, "eta": 0.05},
-    {"name": "heldout:neural_net", "epochs": 140},
+    {"name": f"heldout:{name}", "label": name, **options} for name, options in _OPTIONS.items()
 ]
 _SETTINGS_NOTE = (
     "The demo fixes the settings of tree, boosting and neural_net. Without options, they tune "
