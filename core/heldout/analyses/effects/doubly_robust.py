@@ -31,6 +31,7 @@ class _RepeatEstimate(NamedTuple):
         jackknife: The deviations whose outer products sum to the covariance that training the
             outcome model adds, shape (folds, 2).
         initial: The out-of-fold predictions, shape (2, rows).
+        predicted: The same after the estimator's update.
         weights: As in `Weighting`.
         tilt: As in `Weighting`.
         scales: The sampling weights, scaled so that the memberships sum to 1.
@@ -42,6 +43,7 @@ class _RepeatEstimate(NamedTuple):
     corrections: Array
     jackknife: Array
     initial: Array
+    predicted: Array
     weights: Array
     tilt: Array
     scales: Array
@@ -113,6 +115,7 @@ class _DoublyRobust(Estimator):
             corrections,
             (sums - sums.mean(axis=0)) * (1 - 1 / len(sums)) ** 0.5,
             initial,
+            predicted,
             inverse_weights,
             weighting.tilt[rows],
             scales,
@@ -196,6 +199,6 @@ def _compute_expected_variances(
         variances = average.initial * (1 - average.initial)
     else:
         weights = (average.weights > 0) * average.tilt * average.scales
-        squares = (observed.y - average.initial) ** 2
+        squares = (observed.y - average.predicted) ** 2
         variances = np.average(squares, axis=1, weights=weights, keepdims=True)
     return np.asarray(((average.weights * average.scales) ** 2 * variances).sum(axis=1))
