@@ -105,13 +105,15 @@ def score_deviations(
     notes = _guard_rows(model, cohort, allow_in_sample)
     everyone = attrs.evolve(cohort, rows=np.arange(len(frame)))
     groups = read_groups(everyone, to_names(by), everyone.rows)
-    reference = fit.reference and fit.reference.resolve()
+    reference = None if fit.reference is None else fit.reference.resolve()
     if omitted := [name for name in z if reference and name not in reference.outcomes]:
         notes.append(f"The joint centile omits {format_list(omitted)}: cross-fitting failed.")
     scores = _score_people(z, reference)
     keys = {"row": everyone.rows, **read_identifiers(frame, roles.id, slice(None))}
     keys |= {g.by: get_column(frame, g.by, allow_ambiguous=True) for g in groups}
     people = pd.DataFrame(keys | scores)
+    for reason, count in people.loc[people["note"] != "", "note"].value_counts().items():
+        notes.append(f"There is no joint centile in {format_count(count)}: {reason}.")
     groups = groups or [Group("", "all", np.ones(len(frame), bool))]
     tables = [_test_group(z, group, model, frame, reference) for group in groups]
     table = pd.concat(tables, ignore_index=True).assign(q_value=np.nan)
@@ -186,7 +188,7 @@ def _test_group(
         {"by": group.by, "group": group.label, "outcome": z.columns, "n": n}
         | {"mean_z": rows.mean().to_numpy(), "below": shares[0], "above": shares[1]}
         | {"extreme": shares.sum(axis=0), "expected": expected.sum(axis=0)}
-        | {"p_value": np.where(n > 0, (2 * tails.min(axis=0)).clip(0, 1), np.nan)}
+        | {"p_value": np.where(n > 0, (2 * np.min(tails, axis=0)).clip(0, 1), np.nan)}
     )
 
 
