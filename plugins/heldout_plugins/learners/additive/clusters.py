@@ -3,19 +3,22 @@
 import numpy as np
 import scipy
 
-from heldout import Array, Index
+from heldout import Array, Sample
 
 _MAX_CORRELATION = 0.99
 
 
 class Clusters:
-    """A working model in which the scores of two rows of a cluster have one correlation."""
+    """A working model in which the scores of two rows of a cluster have one correlation.
 
-    def __init__(self, units: Index, weights: Array) -> None:
-        self._units, self._weights = units, weights
-        cells = np.ones(len(units)), (units, np.arange(len(units)))
+    As in `Sample.repeated`, the copies of a row in a resample belong to one cluster.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self._weights = sample.case_weights
+        cells = np.sqrt(sample.counts), (sample.units, np.arange(len(sample)))
         self._membership = scipy.sparse.csr_array(cells)
-        self._pair_weight = self._sum_pair_products(np.sqrt(weights))
+        self._pair_weight = self._sum_pair_products(np.sqrt(self._weights))
 
     def correlate_columns(self, columns: Array, scores: Array) -> Array:
         """Multiply `columns` by the rows' correlation matrix, as estimated from `scores`.
@@ -23,9 +26,9 @@ class Clusters:
         `scores` are divided by the square root of each row's weighted information.
         """
         covariance = self._sum_pair_products(scores) / self._pair_weight
-        variance = max(scores @ scores / self._weights.sum(), 1e-300)
+        variance = max(float(scores @ scores / self._weights.sum()), 1e-300)
         correlation = np.clip(covariance / variance, 0, _MAX_CORRELATION)
-        totals = (self._membership @ columns)[self._units]
+        totals = self._membership.T @ (self._membership @ columns)
         return np.asarray(columns + correlation * (totals - columns))
 
     def _sum_pair_products(self, values: Array) -> float:

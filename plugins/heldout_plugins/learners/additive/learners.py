@@ -41,8 +41,7 @@ def _fit_best_scale(
         best = select_normal_scale(scales, y, weights, blocks)
         # The skew of a SHASH may do better than a transform.
         scales = [scales[0], best] if len(blocks) > 2 and best != scales[0] else [best]
-    units = sample.units
-    clusters = Clusters(units, weights) if units.max() + 1 < len(units) else None
+    clusters = Clusters(sample) if sample.units.max() + 1 < sample.counts.sum() else None
     fits = []
     for scale in scales:
         response = Response.from_outcome(y, weights, scale)

@@ -91,7 +91,7 @@ def _integrate_by_draws(centre: Array, covariance: Array) -> tuple[_Component, A
     return likelihood.build_distribution(parameters), np.full(_DRAW_COUNT, 1 / _DRAW_COUNT)
 
 
-def _merge_levels(copies: Predictive, proportions: Array) -> Predictive:
+def _merge_levels(copies: Predictive, proportions: Array) -> heldout.Distribution:
     """Average the levels' parameters, and widen the result by the variance of their medians."""
     merged = copies.average_copies(proportions)
     if isinstance(copies, heldout.Bounded):

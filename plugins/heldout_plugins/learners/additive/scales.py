@@ -16,7 +16,7 @@ type Bounds = Sequence[float | None]
 # The gain in log likelihood for which a transform is preferred to the outcome's own scale.
 MIN_TRANSFORM_GAIN = 2.0
 _MAX_BOUND_PROPORTION = 0.9
-_MAX_EXTRAPOLATION = 10.0  # a transform is exact up to this multiple of the greatest outcome
+_MAX_EXTRAPOLATION = 16.0  # a transform is exact to about this multiple of the greatest outcome
 _PILOT_PRECISIONS = 1.0, 30.0  # of the mean's and of the log sd's coefficients
 _PILOT_STEP_COUNT = 3
 
@@ -104,10 +104,17 @@ def _build_scale(identity: OutcomeScale, transform: Transform, interior: Array) 
     lower, upper = identity.lower, identity.upper
     if len(interior) == 0:
         interior = np.array([(lower + upper) / 2])
-    start, end = (lower + interior.min()) / 2, (upper + interior.max()) / 2
-    if transform != "logit":
-        end = lower + _MAX_EXTRAPOLATION * (interior.max() - lower)
-    return attrs.evolve(identity, transform=transform, start=float(start), end=float(end))
+
+    def round_down(distance: float) -> float:
+        """Round to a power of two of a width, so that the model stores no person's outcome."""
+        return float(identity.mass_width * 2 ** np.floor(np.log2(distance / identity.mass_width)))
+
+    start = lower + round_down((interior.min() - lower) / 2)
+    if transform == "logit":
+        end = upper - round_down((upper - interior.max()) / 2)
+    else:
+        end = lower + round_down(_MAX_EXTRAPOLATION * (interior.max() - lower))
+    return attrs.evolve(identity, transform=transform, start=start, end=end)
 
 
 def _check_support(sample: Sample, lower: float, upper: float) -> None:
