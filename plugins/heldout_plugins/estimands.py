@@ -161,5 +161,5 @@ def _format_reciprocal(difference: float) -> str:
 @heldout.hookimpl
 def heldout_estimands() -> list[type[heldout.Estimand]]:
     means = [MeanUnexposed, MeanExposed]
-    transformed = [NumberNeededToTreat, EValue]
+    transformed: list[type[heldout.Estimand]] = [NumberNeededToTreat, EValue]
     return [*means, RiskDifference, RiskRatio, OddsRatio, MeanDifference, *transformed]
