@@ -160,6 +160,6 @@ def _format_reciprocal(difference: float) -> str:
 
 @heldout.hookimpl
 def heldout_estimands() -> list[type[heldout.Estimand]]:
-    means = [MeanUnexposed, MeanExposed]
+    means: list[type[heldout.Estimand]] = [MeanUnexposed, MeanExposed]
     transformed: list[type[heldout.Estimand]] = [NumberNeededToTreat, EValue]
     return [*means, RiskDifference, RiskRatio, OddsRatio, MeanDifference, *transformed]
