@@ -60,7 +60,8 @@ def check_fcon1000():
     print(f"{z.shape[1]} measures; above the 99th joint centile: {flagged:.2%}")
     print(f"above the 95th: {(people.joint_centile > 0.95).mean():.2%}; sum of squares {plain:.2%}")
     print(f"sites that deviate: {groups.deviates.sum()} of {groups.p_value.count()} tests")
-    for name, table in ("raw", data), ("harmonized", pd.concat(harmonized)):
+    tables = {f"harmonized, fold {index}": table for index, table in enumerate(harmonized)}
+    for name, table in (tables | {"raw": data, "harmonized": pd.concat(harmonized)}).items():
         p_values, r2 = compute_site_p_values(table, list(z))
         print(f"{name}: p < 0.05 in {np.mean(p_values < 0.05):.1%}, partial R² {r2.mean():.3f}")
     return 0.005 <= flagged <= 0.02 and np.mean(p_values < 0.05) <= 0.1
