@@ -342,16 +342,19 @@ def assert_estimate(texts, row, scale=1):
 
 @attrs.frozen
 class Scope:
-    """The learner, horizon and class that a sentence is about."""
+    """The learner, horizon, class and group that a sentence is about."""
 
     case: Case
     learner: str | None = None
     horizon: str | None = None
     label: str | None = None
+    by: str | None = None
+    group: str | None = None
 
     @property
     def rows(self):
-        return self.case.get_rows(self.learner, self.horizon, self.label)
+        rows = self.case.get_rows(self.learner, self.horizon, self.label)
+        return rows if self.by is None else rows[rows[self.by].astype(str) == self.group]
 
 
 def register_sentence(*patterns):
@@ -374,14 +377,15 @@ def check_text(scope, text):
         scope, text = attrs.evolve(scope, learner=match[1]), match[2]
     # These sentences continue the one before them.
     for sentence in re.split(r"(?<=\.) (?!In a new|That is too few|About )", text):
-        pattern = r"(?:At horizon (\d+), |For class (\w+), )?(.*)"
-        horizon, label, sentence = re.fullmatch(pattern, sentence).groups()
+        pattern = r"(?:At horizon (\d+), |For class (\w+), )?(?:[Ww]here (\w+) is (\w+), )?(.*)"
+        horizon, label, by, group, sentence = re.fullmatch(pattern, sentence).groups()
         if re.search(r"\d", sentence):
             matches = [(m, c) for p, c in SENTENCE_CHECKS.items() if (m := p.fullmatch(sentence))]
             assert len(matches) == 1, f"No single check accounts for {sentence!r}"
             ((match, check),) = matches
             try:
-                check(attrs.evolve(scope, horizon=horizon, label=label), **match.groupdict())
+                keys = {"horizon": horizon, "label": label, "by": by, "group": group}
+                check(attrs.evolve(scope, **keys), **match.groupdict())
             except AssertionError as error:
                 error.add_note(text)
                 raise
