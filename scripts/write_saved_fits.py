@@ -108,7 +108,8 @@ def simulate_rows(row_count: int, seed: int) -> pd.DataFrame:
 def fit_case(name: str) -> heldout.Fit:
     kind, learner, imputer, method = CASES[name]
     roles = ROLES[kind] | {"predictors": ["age", "site", "bmi"], "imputer": imputer}
-    fit = heldout.fit(learner, simulate_rows(200, 0), n_jobs=1, **roles)
+    row_count = 600 if name == "cox-stratified" else 200  # each stratum has its own baselines
+    fit = heldout.fit(learner, simulate_rows(row_count, 0), n_jobs=1, **roles)
     if method is None:
         return fit
     return heldout.calibrate(fit, simulate_rows(600, 1), by="site", method=method)  # type: ignore[arg-type]
