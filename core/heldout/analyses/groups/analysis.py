@@ -58,9 +58,10 @@ class Groups(Analysis):
             tables = {"subgroups": build_subgroups_table(run.evaluation, scores, view)}
             if counts:
                 by_group = {group: by_view[view] for group, by_view in scores.by_group.items()}
-                first_scores = next(iter(scores.overall[view].values()))
                 tables["group_contrasts"] = build_group_contrasts_table(by_group)
-                tables["pooled"] = build_pooled_table(tables["subgroups"], first_scores, pooled)
+                tables["pooled"] = build_pooled_table(
+                    tables["subgroups"], by_group, view.outcome, pooled
+                )
             parts.append(view.label_tables(tables))
         return AnalysisOutput(
             tables=concatenate_tables(parts),
@@ -109,7 +110,11 @@ def _describe_heterogeneity(view: ResultView) -> Iterator[str]:
             text = f"{row['metric']}{horizon} varies by {row['by']} (I\u00b2 {row['i2']:.0%})."
             if row["by"] in view.study["sites"]:
                 limits = f"{row['prediction_lower']:.3g} to {row['prediction_upper']:.3g}"
-                text += f" In a new group, expect {limits}."
+                text += (
+                    f" In a new group, expect {limits}."
+                    if row["group_count"] >= MIN_POOLED_GROUP_COUNT
+                    else " The groups are too few to predict its range in a new one."
+                )
             findings.append(text)
         yield join_findings(str(learner), findings, "The pooled estimates show")
 

@@ -24,6 +24,11 @@ _MAX_TOTAL_VARIANCE = 1.5
 _MAX_Q_BIAS = 0.06
 # Beyond this proportion, the groups in which a score is defined are not representative.
 _MAX_EXCLUDED_PROPORTION = 0.25
+_MIN_ROW_COUNT = 5
+_SIZE_WEIGHT_NOTE = (
+    "some groups have few rows or events, so each weight is 1 / (tau2 + a constant / the group's "
+    "rows), and a larger tau2 makes the weights more equal"
+)
 
 
 class PooledEstimate(NamedTuple):
@@ -60,11 +65,13 @@ class _Scale:
     ) -> tuple[Array, Array]:
         """As `transform`, but by the tangent at the mean, with variances inverse to `sizes`.
 
-        No weight then depends on its own estimate, and an estimate at a bound stays finite.
+        No weight then depends on its own estimate, and an estimate at a bound stays finite. An
+        `se` may be NaN.
         """
         mean = np.average(values[is_usable], weights=sizes[is_usable], keepdims=True)
         centre, slope = self.transform(mean, np.ones(1))
-        row_variance = np.mean((se**2 * sizes)[is_usable])
+        has_se = is_usable & np.isfinite(se)
+        row_variance = np.average((se**2 * sizes)[has_se], weights=sizes[has_se])
         return centre + slope * (values - mean), slope * np.sqrt(row_variance / sizes)
 
     def invert(self, values: Array) -> Array:
@@ -82,30 +89,43 @@ def is_poolable(metric: Metric) -> bool:
     return metric.better is not None and metric.resampled and is_unbiased
 
 
-def pool_estimates(groups: Array, bounds: tuple[float, float]) -> dict[str, object]:
+def pool_estimates(
+    groups: Array, bounds: tuple[float, float], is_sparse: Mask | None = None
+) -> dict[str, object]:
     """Return a row of `pooled`: tau^2 by REML, and Hartung-Knapp limits truncated at the usual.
 
     `groups` has a column for each group: its estimate, se, lower and upper limit, and row count.
+    `is_sparse` marks the groups with too few rows or events for their own se to be a weight.
     """
-    estimates, se, lower, upper, sizes = groups
-    scale, notes = _Scale(*bounds), []
+    is_kept, scale, notes = groups[-1] >= _MIN_ROW_COUNT, _Scale(*bounds), []
+    if omitted_count := np.count_nonzero(~is_kept):
+        notes.append(
+            f"{omitted_count} of {len(is_kept)} groups have under {_MIN_ROW_COUNT} rows, and are "
+            "not pooled"
+        )
+    estimates, se, lower, upper, sizes = groups = groups[:, is_kept]
     values, scaled_se = scale.transform(estimates, se)
     is_usable = np.isfinite(values) & np.isfinite(scaled_se) & (scaled_se > 0)
     has_small_groups = False
-    if np.isfinite(scale.low) and is_usable.sum() > 1:
-        mean_precision = np.mean(scaled_se[is_usable] ** -2)
-        is_at_bound = np.isin(estimates, bounds)
-        q_bias = np.sum(scaled_se[is_usable] ** 2) / np.sqrt(is_usable.sum() - 1)
-        has_small_groups = bool(is_at_bound.any() or q_bias > _MAX_Q_BIAS)
-        if is_at_bound.any() or len(values) > _MAX_TOTAL_VARIANCE * mean_precision:
-            is_usable |= is_at_bound
+    if is_usable.sum() > 1:
+        is_at_bound = np.isin(estimates, bounds) & np.isfinite(scale.low)
+        is_small = is_at_bound if is_sparse is None else is_at_bound | is_sparse[is_kept]
+        is_small = is_small & np.isfinite(estimates)
+        has_small_groups = needs_size_weights = bool(is_small.any())
+        if np.isfinite(scale.low):
+            variances = scaled_se[is_usable] ** 2
+            has_small_groups |= variances.sum() / np.sqrt(len(variances) - 1) > _MAX_Q_BIAS
+            needs_size_weights |= len(values) > _MAX_TOTAL_VARIANCE * np.mean(1 / variances)
+        if needs_size_weights:
+            is_usable |= is_small
             # With few events the replicates understate the error, which the limits allow for.
-            errors = np.nan_to_num(np.fmax(se, (upper - lower) / 3.92))
+            errors = np.fmax(se, (upper - lower) / 3.92)
+            errors[is_at_bound & np.isnan(errors)] = 0
             values, scaled_se = scale.linearize(estimates, errors, sizes, is_usable)
-            notes.append("groups are weighted by their sizes, because some have few events")
+            notes.append(_SIZE_WEIGHT_NOTE)
     count = int(is_usable.sum())
     if count < len(values):
-        notes.append(f"{len(values) - count} of {len(values)} groups have no score or no se")
+        notes.append(f"{len(values) - count} of {len(values)} groups have too few events or no se")
     if count < max(2, (1 - _MAX_EXCLUDED_PROPORTION) * len(values)):
         return {"group_count": count, "note": join_notes("too few groups to pool", *notes)}
     pooled = _fit_random_effects(values[is_usable], scaled_se[is_usable] ** 2)

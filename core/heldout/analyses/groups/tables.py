@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.analyses.groups.pooling import POOLED_COLUMNS, is_poolable, pool_estimates
+from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.groups import Group
 from heldout.scoring.score_intervals import compute_interval
 from heldout.scoring.scores import Score
@@ -17,6 +18,9 @@ GROUP_CONTRAST_COLUMNS = [
     *("learner", "by", "group", "reference", "metric", "estimate", "se", "lower", "upper"),
     *("p_value", "p_adjusted", "note"),
 ]
+# Three events are all absent from 5% of replicates, so whether they give an se depends on the seed.
+_MIN_EVENT_COUNT = 4
+_MIN_ROW_COUNT_FOR_SE = 10
 
 type GroupScores = Mapping[Group, Mapping[str, Sequence[Score]]]
 
@@ -42,21 +46,43 @@ def build_group_contrasts_table(scores: GroupScores) -> pd.DataFrame:
 
 
 def build_pooled_table(
-    subgroups: pd.DataFrame, scores: Sequence[Score], columns: Collection[str]
+    subgroups: pd.DataFrame, scores: GroupScores, outcome: OutcomeType, columns: Collection[str]
 ) -> pd.DataFrame:
-    """Pool the `subgroups` table over the groups of each of `columns`, for these metrics."""
-    metrics = {s.metric.label: s.metric.plugin for s in scores if is_poolable(s.metric.plugin)}
-    selected = subgroups[subgroups["by"].isin(columns) & subgroups["metric"].isin(metrics)]
-    inputs = selected[["estimate", "se", "lower", "upper", "n"]].to_numpy(np.float64).T
-    indices = defaultdict(list)
-    for index, key in enumerate(selected[["learner", "by", "metric"]].to_numpy().tolist()):
-        indices[tuple(key)].append(index)
+    """Pool the `subgroups` table over the groups of each of `columns`."""
+    keys = subgroups[["learner", "by", "metric", "group"]].itertuples(index=False, name=None)
+    inputs = subgroups[["estimate", "se", "lower", "upper", "n"]].to_numpy(np.float64, copy=True)
+    indices = {key: index for index, key in enumerate(keys)}
+    is_sparse, members = np.zeros(len(subgroups), bool), defaultdict(list)
+    for group in (group for group in scores if group.by in columns):
+        for learner, learner_scores in scores[group].items():
+            for score in (s for s in learner_scores if is_poolable(s.metric.plugin)):
+                key = learner, group.by, score.metric.label
+                index = indices[*key, group.label]
+                members[*key, score.metric.plugin.bounds].append(index)
+                is_sparse[index], lacks_events = _check_support(score, outcome)
+                if lacks_events:
+                    inputs[index, :-1] = np.nan
     rows = [
         {"learner": learner, "by": by, "metric": metric}
-        | pool_estimates(inputs[:, members], metrics[metric].bounds)
-        for (learner, by, metric), members in indices.items()
+        | pool_estimates(inputs[selected].T, bounds, is_sparse[selected])
+        for (learner, by, metric, bounds), selected in members.items()
     ]
     return pd.DataFrame(rows, columns=POOLED_COLUMNS)
+
+
+def _check_support(score: Score, outcome: OutcomeType) -> tuple[bool, bool]:
+    """Return whether a group is sparse, and whether it has few events and `score` needs some.
+
+    The events are the rows outside the largest class. An AUC needs them; a Brier score does not.
+    """
+    rows = score.repeats[0]
+    if (classes := outcome.get_classes(rows.y)) is not None and np.isfinite(score.estimate):
+        is_observed = rows.weights.matrix[0] > 0
+        is_event = is_observed & (classes != np.bincount(classes, is_observed).argmax())
+        if is_event.sum() < _MIN_EVENT_COUNT:
+            without_events = Score.compute(score.metric, [rows.take(np.flatnonzero(~is_event))])
+            return True, not np.isfinite(without_events.estimate)
+    return len(rows) < _MIN_ROW_COUNT_FOR_SE, False
 
 
 def _contrast_groups(scores: Mapping[str, Score], reference: Score) -> list[dict[str, object]]:

@@ -48,8 +48,58 @@ def test_groups_without_a_score_are_counted_and_too_many_leave_no_estimate():
     aucs = np.nan, np.nan, 0.7, 0.8, 0.75
     groups = np.array([[auc, 0.05, auc - 0.1, auc + 0.1, 100] for auc in aucs]).T
     row = pool_estimates(groups[:, 1:], (0, 1))
-    assert (row["group_count"], row["note"]) == (3, "1 of 4 groups have no score or no se")
+    assert (row["group_count"], row["note"]) == (3, "1 of 4 groups have too few events or no se")
     assert "estimate" not in pool_estimates(groups, (0, 1))
+
+
+def simulate_small_site(row_count, event_count):
+    """Return five sites of about 400 rows, and one whose predicted risks are all low."""
+    p, y = np.linspace(0.05, 0.1, row_count), 1 * (np.arange(row_count) % 9 == 4)
+    y[y.cumsum() > event_count] = 0
+    small = pd.DataFrame({"site": 5, "p": p, "y": y})
+    return pd.concat([simulate_sites([0] * 5), small], ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("row_count", "event_count", "expected_counts"),
+    [(3, 0, [5, 5]), (12, 0, [5, 6]), (30, 3, [5, 6])],
+)
+def test_small_site_is_pooled_by_its_size_and_events(row_count, event_count, expected_counts):
+    data = simulate_small_site(row_count, event_count)
+    for seed in range(4):
+        settings = {"metrics": ["auc", "brier"], "resampler": make_bootstrap(60), "seed": seed}
+        pooled = evaluate_sites(data, **settings).pooled
+        assert pooled.group_count.tolist() == expected_counts
+        assert pooled.estimate[1] == pytest.approx(((data.y - data.p) ** 2).mean(), rel=0.02)
+
+
+@pytest.mark.parametrize("bounds", [(0, np.inf), (-np.inf, np.inf)])
+def test_weights_of_sparse_groups_are_as_the_note_says(bounds):
+    estimates, sizes = np.array([2.6, 0.4, 0.7]), np.array([160, 400, 20])
+    se = 4 / np.sqrt(sizes)
+    groups = np.array([estimates, se, estimates - se, estimates + se, sizes])
+    row = pool_estimates(groups, bounds, sizes < 50)
+    assert "1 / (tau2 + a constant / the group's rows)" in row["note"]
+    mean = np.average(estimates, weights=sizes)
+    slope = 1 / mean if bounds[0] == 0 else 1
+    expected = np.average(estimates, weights=1 / (row["tau2"] + (4 * slope) ** 2 / sizes))
+    expected = mean * np.exp(expected / mean - 1) if bounds[0] == 0 else expected
+    assert row["estimate"] == pytest.approx(expected)
+
+
+def test_finding_quotes_no_prediction_interval_from_three_sites():
+    result = heldout.Assessment(
+        outcome="y",
+        predictors=["p"],
+        learners=["logistic"],
+        splitter={"name": "leave_group_out", "column": "site"},
+        metrics="oe_ratio",
+        resampler=make_bootstrap(50),
+    ).run(simulate_sites([-0.8, 0, 0.8]), n_jobs=1)
+    summary = " ".join(str(result).split())
+    assert "varies by site" in summary
+    assert "too few to predict its range" in summary
+    assert "expect" not in summary
 
 
 def test_many_small_sites_do_not_bias_the_pooled_ratio():
