@@ -128,6 +128,11 @@ class ResultView:
         notes = notes[(notes["learner"] == "") & (notes["stage"] == stage)]
         return (notes[notes["kind"].isin(kinds)] if kinds else notes)["note"].tolist()
 
+    def select_notes(self, stage: RunStage, kind: NoteKind) -> pd.DataFrame:
+        """Return the rows of `notes` of a stage and a kind, for any learner."""
+        notes = self.tables["notes"]
+        return notes[(notes["stage"] == stage) & (notes["kind"] == kind)]
+
     def select_metrics(self, table: str, names: list[str]) -> pd.DataFrame:
         """Return a table's rows for these metrics, in the order of `names`."""
         rows = self.tables[table][self.tables[table]["metric"].isin(names)]

@@ -1,5 +1,6 @@
 """The one fold loop: fit on each fold's training rows, and predict its test rows."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ class CrossFitResult:
 
     Attributes:
         outputs: For each repeat, the outputs in row order.
-        notes: The distinct notes of the fits.
+        notes: The distinct notes of the fits. One that only some folds have says how many.
         histories: Each fold's training losses.
         has_uncertainty: Whether the coefficients have a sampling distribution.
     """
@@ -168,9 +169,12 @@ def _merge_folds(fits: Sequence[CrossFitResult], partition: Partition) -> CrossF
         order = partition.get_row_order(fold_indices)
         parts = [fits[index].outputs[0] for index in fold_indices]
         outputs.append({name: _merge_rows([p[name] for p in parts], order) for name in parts[0]})
+    counts = Counter(note for fit in fits for note in dict.fromkeys(fit.notes))
     return CrossFitResult(
         outputs,
-        tuple(dict.fromkeys(note for fit in fits for note in fit.notes)),
+        tuple(
+            n if k == len(fits) else f"in {k} of {len(fits)} folds, {n}" for n, k in counts.items()
+        ),
         tuple(history for fit in fits for history in fit.histories),
         any(fit.has_uncertainty for fit in fits),
     )

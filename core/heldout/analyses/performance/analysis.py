@@ -155,6 +155,7 @@ def _build_blocks(view: ResultView) -> Iterator[Block]:
     if view.tables["metrics"]["lower"].notna().any():
         yield "Estimates with 95% intervals."
     yield from view.build_by_horizon(blocks.build_performance_blocks)
+    yield Bullets(blocks.list_fit_notes(view), is_footnote=True)
     if set(view.headline) & set(view.threshold_metrics):
         yield from view.get_notes("scoring", "threshold")
     if len(view.learners) > 1:

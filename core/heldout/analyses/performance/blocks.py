@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from heldout.analyses.view import ResultView
+from heldout.errors import format_list
+from heldout.messages import join_notes
 from heldout.reporting.blocks import Block, Details, Grid, format_p_value
 from heldout.reporting.grids import build_footnotes, pivot_estimates
 
@@ -24,7 +26,14 @@ def build_headline_blocks(view: ResultView, learners: Sequence[str]) -> Iterator
 def build_performance_blocks(view: ResultView) -> Iterator[Block]:
     """Yield the headline table and its footnotes."""
     yield from build_headline_blocks(view, view.learners)
-    yield from build_footnotes(view.select_metrics("metrics", view.headline), "learner", "metric")
+    rows = view.select_metrics("metrics", view.headline)
+    yield from _build_score_footnotes(view, rows, "learner", "metric")
+
+
+def list_fit_notes(view: ResultView) -> list[str]:
+    """Return each note of the fits once, after the learners that have it."""
+    learners = view.select_notes("training", "fit").groupby("note", sort=False)["learner"].unique()
+    return [f"{format_list(names, max_count=6)}: {note}" for note, names in learners.items()]
 
 
 def build_further_blocks(view: ResultView) -> Iterator[Block]:
@@ -53,7 +62,9 @@ def build_class_blocks(view: ResultView) -> Iterator[Block]:
     if (~is_leading).any():
         rows = table[~is_leading]
         grid = pivot_estimates(rows, ["metric", "class"], "learner", "metric", view.titles)
-        yield Details("Further measures", [grid, *build_footnotes(rows, "class", "metric")])
+        yield Details(
+            "Further measures", [grid, *_build_score_footnotes(view, rows, "class", "metric")]
+        )
 
 
 def build_contrast_blocks(view: ResultView) -> Iterator[Block]:
@@ -71,13 +82,25 @@ def _build_metric_blocks(view: ResultView, rows: pd.DataFrame) -> Iterator[Block
     defined = rows[rows.groupby("metric")["estimate"].transform("count") > 0]
     defined = mark_best(defined, view.declarations)
     yield pivot_estimates(defined, ["metric"], "learner", "metric", view.titles)
-    yield from build_footnotes(rows, "learner", "metric")
+    yield from _build_score_footnotes(view, rows, "learner", "metric")
+
+
+def _build_score_footnotes(view: ResultView, rows: pd.DataFrame, *keys: str) -> Iterator[Block]:
+    """Omit the notes of the fits, which every score repeats and `list_fit_notes` gives once."""
+    fit_notes = set(view.select_notes("training", "fit")["note"].str.split("; ").explode())
+    notes = [
+        join_notes(*(n for n in cell.split("; ") if n not in fit_notes))
+        for cell in rows["note"].fillna("")
+    ]
+    return build_footnotes(rows.assign(note=notes), *keys)
 
 
 def build_keyed_blocks(view: ResultView, rows: pd.DataFrame, *keys: str) -> Iterator[Block]:
     row_keys = [*keys, "learner"] if len(view.learners) > 1 else list(keys)
     yield pivot_estimates(rows, row_keys, "metric", "metric", view.titles)
-    yield from build_footnotes(rows[rows["lower"].isna()], keys[0], "learner", "metric")
+    yield from _build_score_footnotes(
+        view, rows[rows["lower"].isna()], keys[0], "learner", "metric"
+    )
 
 
 def build_difference_blocks(
