@@ -16,6 +16,7 @@ type NoteKind = Literal[
     "failure",
     "fit",
     "flow",
+    "method",
     "missing",
     "reuse",
     "support",

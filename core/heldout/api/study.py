@@ -124,6 +124,11 @@ def _create_run(
     for name in cohort.sample.reserved:
         text = f"{name!r} is not among `predictors`, so only a learner whose group it is uses it."
         notes.append(Note("training", "caveat", text))
+    if cohort.sample.reserved:
+        settings["reserved"] = list(cohort.sample.reserved)
+    for learner in learners:
+        if method := learner.plugin.describe_method(training.sample):
+            notes.append(Note("training", "method", method, learner.label))
     notes += describe_missing_data(cohort)
     for note in () if plan.testing.frame is cohort.frame else describe_missing_data(plan.testing):
         notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))

@@ -196,6 +196,18 @@ class Learner(Plugin):
         """
         return ()
 
+    def describe_method(self, sample: Sample) -> str:
+        """Say what its title does not about the model of this kind of outcome.
+
+        Args:
+            sample: The analysed rows.
+
+        Returns:
+            A phrase that follows the learner's label in a study's notes and Methods, such as "was
+                a proportional-odds model". By default, none.
+        """
+        return ""
+
     def uses(self, sample: Sample) -> Sequence[str]:
         """List the predictors that the learner's models can depend on. Called before any fit.
 

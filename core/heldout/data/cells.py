@@ -223,9 +223,9 @@ def _reject_mixed_column(
     if numeric_count >= sum(text_counts.values()):
         raise DataError(
             f"Column {series.name!r} is mostly numbers but also holds "
-            f"{describe_counts(text_counts)}. Correct those cells, or list the values in a file's "
-            "`missing`. If they are below the table, set `last_row`. If the column is a factor, "
-            "list it in `categorical`."
+            f"{describe_counts(text_counts)}. If the column is a factor, list it in "
+            "`categorical`. Otherwise correct those cells, or list the values in a file's "
+            "`missing`. If they are below the table, set `last_row`."
         )
 
 

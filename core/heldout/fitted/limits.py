@@ -66,7 +66,8 @@ def _require_linearization(fitted: OutcomeModel) -> Linearization:
         cause = equation.reason
     else:
         cause = "its coefficients' errors are only a part of its uncertainty, as after an update"
+    remedy = " For a prediction interval, give `quantiles`, such as [0.05, 0.95]."
     raise SettingsError(
         f"The {fitted.learner.label!r} model of {outcome.name!r} has no limits for `interval`: "
-        f"{cause}. Remove `interval`."
+        f"{cause}. Remove `interval`.{remedy * outcome.allows_points}"
     )

@@ -65,7 +65,7 @@ class PoissonModel(LinearModel):
         return heldout.NegativeBinomial(mean, (1 / variance.clip(1e-12)).clip(self.min_size))
 
     def build_equation(self) -> heldout.Equation:
-        return attrs.evolve(self._assemble_equation(["mean = exp(lp)"]), ratio=None)
+        return attrs.evolve(self._assemble_equation(["mean = exp(lp)"]), ratio="mean_ratio")
 
     def _invert_link(self, linear_predictors: Array) -> Array:
         return _compute_mean(linear_predictors)

@@ -50,6 +50,9 @@ class Logistic(AdjustableRegression):
         self._check_adjustment(sample)
         return super().uses(sample)
 
+    def describe_method(self, sample: Sample) -> str:
+        return "was a proportional-odds model" if sample.kind == "ordinal" else ""
+
     def list_likelihoods(self, sample: Sample, terms: Terms) -> list[BinomialLikelihood]:
         self._check_adjustment(sample)
         return [BinomialLikelihood(sample, terms.build_offset(sample.x))]

@@ -88,7 +88,9 @@ class _LinearCalibration(_Calibration):
             return reason
         if np.ptp(rows.compute_once(Recalibration.from_rows).within) == 0:
             return "the predictions are constant" + (" in each fold" if np.ptp(rows.fold) else "")
-        return "separation: the predictions divide events from non-events completely"
+        return (
+            "separation: the predictions of events and of non-events do not overlap, except in ties"
+        )
 
 
 @attrs.frozen

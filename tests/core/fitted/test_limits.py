@@ -134,3 +134,10 @@ def test_calibrated_fit_and_invalid_level_are_refused():
     updated = heldout.calibrate(fit, simulate_outcomes(seed=1), add=["weight"])
     with pytest.raises(heldout.SettingsError, match="after an update"):
         updated.predict_table(data, interval=0.95)
+
+
+def test_continuous_model_without_limits_suggests_quantiles():
+    data = pd.DataFrame({"x": np.arange(40.0), "y": np.sin(np.arange(40))})
+    fit = heldout.fit({"name": "rff", "features": 4}, data, outcome="y", predictors=["x"], n_jobs=1)
+    with pytest.raises(heldout.SettingsError, match="prediction interval, give `quantiles`"):
+        fit.predict_table(data + 0.5, interval=0.9)

@@ -192,3 +192,57 @@ def test_small_groups_are_not_published(outcome, tmp_path):
         for kind in ["pooled", *["centiles"] * (outcome == "sbp")]:
             texts = container.plot(kind).findobj(lambda artist: hasattr(artist, "get_text"))
             assert not any("Lone ward" in text.get_text() for text in texts)
+
+
+def test_note_of_some_folds_counts_them_and_is_shown_once(tmp_path):
+    data = simulate_cohort()
+    data["rare"] = 1.0 * (data["site"] == "a") * data["age"]  # constant without that site
+    splitter = {"name": "leave_group_out", "column": "site"}
+    result = run_study(data, predictors=["age", "rare"], splitter=splitter, metrics=None)
+    (note,) = result.notes.query("kind == 'fit'")["note"]
+    assert note.startswith("in 1 of 3 folds, ")
+    assert " ".join(str(result).split()).count("in 1 of 3 folds") == 1
+    assert read_page(result, tmp_path).count("in 1 of 3 folds") == 1
+
+
+def test_methods_omit_a_group_that_is_no_predictor(tmp_path):
+    learners = ["logistic", {"name": "mixed", "group": "site"}]
+    page = read_page(run_study(predictors=["age"], learners=learners), tmp_path)
+    assert "The predictors were age." in page
+    assert "group = site" in page
+
+
+@pytest.mark.parametrize(
+    ("roles", "expected"),
+    [
+        ({"outcome": "stage", "outcome_kind": "ordinal"}, "was a proportional-odds model."),
+        ({"time": "years", "horizon": 1}, "was fitted to the event by the horizon, under"),
+    ],
+)
+def test_methods_name_the_model_of_the_outcome_kind(roles, expected, tmp_path):
+    data = simulate_cohort().assign(stage=np.arange(400) % 3, years=np.linspace(0.1, 3, 400))
+    result = run_study(data, predictors=["age"], learners=["logistic"], metrics="brier", **roles)
+    assert re.search(f"Logistic( regression)? {expected}", read_page(result, tmp_path))
+
+
+@pytest.mark.parametrize("row_count", [9, 30])
+def test_few_continuous_rows_are_a_finding(row_count):
+    test = simulate_cohort(row_count, seed=1)
+    result = run_study(test=test, outcome="sbp", learners=["linear"])
+    summary = " ".join(str(result).split())
+    assert (f"With only {row_count} rows, this validation is imprecise" in summary) == (
+        row_count < 30
+    )
+
+
+def test_separation_with_ties_is_not_called_complete():
+    data = pd.DataFrame({"y": [0, 1] * 7 + [1] * 9, "p": [0.4] * 14 + [0.9] * 9})
+    (note,) = evaluate(data, metrics="calibration_slope").metrics["note"]
+    assert note.endswith("do not overlap, except in ties")
+
+
+def test_diagnostics_footnote_names_the_covariates(tmp_path):
+    data = simulate_cohort()
+    data.loc[data["site"] == "c", "y"] = 0
+    page = read_page(run_study(data, predictors=["age"], by="site"), tmp_path)
+    assert "site = c, age where site = c: a slope needs" in page

@@ -178,3 +178,11 @@ def test_family_passes_the_conformance_checks(family):
     learner = GeneralizedRegression(family=family, power=1.5 if family == "tweedie" else None)
     for check in heldout.testing.checks(learner, DATA[:100], outcome=family, predictors=["a"]):
         check()
+
+
+def test_poisson_learner_gives_rate_ratios_and_negative_binomial_notes_its_limit():
+    data = pd.DataFrame({"x": [0, 1] * 30, "y": [2, 5, 3, 6, 4, 7] * 10})
+    roles = {"outcome": "y", "predictors": ["x"], "n_jobs": 1}
+    assert heldout.fit("poisson", data, **roles).coefficients.mean_ratio[1] == pytest.approx(2)
+    fit = heldout.fit({"name": "glm", "family": "negative_binomial"}, data, **roles)
+    assert "at the Poisson limit" in str(fit.notes)

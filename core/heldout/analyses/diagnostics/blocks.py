@@ -1,6 +1,7 @@
 """Blocks for a report's findings, and its overall, marginal, conditional and tail tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -193,8 +194,19 @@ def _build_table_blocks(
     yield transpose_grid(grid) if is_transposed else grid
     if len(rows) < len(table):
         yield f"These are the {criterion} of the {len(table):,} rows of `{name}`."
+    if "covariate" in keys:
+        keys = [key for key in keys if key not in ("group", "level")]
+        rows = rows.assign(covariate=list(map(_format_covariate, rows.to_dict("records"))))
     for notes in build_footnotes(rows, *keys):
         yield truncate_list(notes.items, max_rows, f"in `{name}`", is_footnote=True)
+
+
+def _format_covariate(row: Mapping[Hashable, Any]) -> str:
+    """Name a row of `conditional`, as in "sex = male where site = a"."""
+    level, group = row.get("level", ""), row.get("group", "all")
+    return (
+        f"{row['covariate']}{f' = {level}' * (level != '')}{f' where {group}' * (group != 'all')}"
+    )
 
 
 def _build_note_list(tables: Tables, limit: int) -> Bullets:

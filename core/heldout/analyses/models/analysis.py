@@ -117,12 +117,15 @@ def _describe_methods(view: ResultView) -> Iterator[str]:
     if "predictions" in study:
         yield f"Stored predictions were evaluated as they stood: {labels}."
         return
-    yield f"The predictors were {format_list(study['predictors'], max_count=40)}."
+    predictors = [name for name in study["predictors"] if name not in study.get("reserved", ())]
+    yield f"The predictors were {format_list(predictors, max_count=40)}."
     if "learners" not in study:
         steps = "fitted and recalibrated" if study["fit"]["calibrated"] else "fitted"
         yield f"The model ({labels}) was {steps} earlier, and applied to these rows as it stood."
         return
     yield f"The learners were: {'; '.join(map(format_plugin, study['learners']))}."
+    for label, method in view.select_notes("training", "method")[["learner", "note"]].to_numpy():
+        yield f"{label} {method}."
     if scope := get_prediction_scope(study):
         source = "those models" if scope == "apparent" else "five-fold cross-validation"
         yield (

@@ -12,6 +12,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.distributions.predictive import to_float_array
+from heldout.errors import format_count
 from heldout.outcomes.continuous.charts import build_centile_table, build_quantile_table
 from heldout.stats.significance import run_count_test, run_mean_test, run_variance_test
 from heldout.stats.smoother import DriftCurve, Smoother
@@ -19,6 +20,8 @@ from heldout.stats.smoother import DriftCurve, Smoother
 _TAIL_LEVELS = (0.005, 0.01, 0.025, 0.05)
 # Predictions are "too high" or "too low" if the standardized mean error is this much of mean z.
 _MIN_MEAN_ERROR_RATIO = 0.5
+# With fewer rows, the 95% limits of the errors' variance span a factor of about three or more.
+_MIN_PRECISE_ROW_COUNT = 30
 _INFINITE_NOTE = "a z-score is infinite"
 
 
@@ -88,6 +91,15 @@ class ZScoreTests(CalibrationTests):
             amount = "many" if observed > expected else "few"
             text = f"Too {amount} outcomes fall {region} ({observed:.1%}, not {100 * expected:g}%)."
             yield Claim(f"tail {amount}", text, p_value)
+
+    def describe_precision(self, rows: Scored) -> str:
+        if len(rows) >= _MIN_PRECISE_ROW_COUNT:
+            return ""
+        return (
+            f"With only {format_count(len(rows))}, this validation is imprecise: the scores say "
+            "little, and their limits can be extreme. In a study, the splitter 'kfold' tests every "
+            "row."
+        )
 
     def build_plot_tables(
         self, rows: Scored, x: Features, groups: Sequence[Group]

@@ -55,6 +55,9 @@ class HorizonLearner(Learner):
         tables = LazySequence(lambda index: samples[index].x.take(known), len(samples))
         return train_on_tables(self.learner, weighted.take(known), tables, seed)
 
+    def describe_method(self, sample: Sample) -> str:
+        return "was fitted to the event by the horizon, under censoring weights"
+
     def list_factors(self) -> Sequence[str]:
         return self.learner.list_factors()
 

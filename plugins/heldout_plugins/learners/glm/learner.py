@@ -24,6 +24,8 @@ from heldout_plugins.learners.terms import Terms
 
 # Relative to the mean outcome, a fitted mean this near the end of its range is on it.
 _BOUNDARY_TOLERANCE = 1e-6
+# Below this proportion of the Poisson variance, a negative binomial adds nothing to it.
+_MIN_EXCESS_VARIANCE = 1e-3
 
 
 @attrs.frozen
@@ -93,6 +95,10 @@ class GeneralizedRegression(Regression):
         elif has_dispersion or (is_poisson and pearson > 1):
             covariance = pearson * covariance
         notes = describe_overdispersion(sample, means) if is_poisson else ()
+        if specification.family == "negative_binomial" and (
+            specification.dispersion * means.max() < _MIN_EXCESS_VARIANCE
+        ):
+            notes = ("the counts are not overdispersed, so `size` is at the Poisson limit",)
         return attrs.evolve(
             model, covariance=covariance, design_df=get_design_df(sample), messages=notes
         )
