@@ -159,7 +159,7 @@ def test_invalid_predictor_error_names_the_cause(build_column, message):
         ({"seed": -1}, "`seed`"),
         ({"n_jobs": 0}, "`n_jobs`"),
         ({"adjust": ["age"]}, "needs an `exposure`"),
-        ({"outcome": "sbp"}, "'logistic' is for a binary or multiclass outcome"),
+        ({"outcome": "sbp"}, "'logistic' is for a binary or multiclass or ordinal outcome"),
         ({"resampler": {"name": "bootstrap", "replicates": 10**9}}, "from 2 to 100,000"),
         ({"resampler": "stratified_bootstrap", "strata": "site"}, "cannot respect clusters"),
     ],

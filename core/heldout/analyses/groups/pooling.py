@@ -115,7 +115,7 @@ def pool_estimates(
         if np.isfinite(scale.low):
             variances = scaled_se[is_usable] ** 2
             has_small_groups |= variances.sum() / np.sqrt(len(variances) - 1) > _MAX_Q_BIAS
-            needs_size_weights |= len(values) > _MAX_TOTAL_VARIANCE * np.mean(1 / variances)
+            needs_size_weights |= len(values) > _MAX_TOTAL_VARIANCE * float(np.mean(1 / variances))
         if needs_size_weights:
             is_usable |= is_small
             # With few events the replicates understate the error, which the limits allow for.
