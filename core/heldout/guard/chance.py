@@ -105,6 +105,8 @@ def scale_odds(rate: float) -> float:
 
 def _exchange_values(values: Array, donors: Array) -> Iterator[Hashes]:
     """Yield the hashes of the rows with one column's values taken from other rows."""
+    if values.shape[1] < 2:  # exchanging the only column gives rows that are present
+        return
     coarse_first = np.argsort([len(np.unique(column)) for column in values.T], kind="stable")
     for j in coarse_first[:_MAX_PROBED_COLUMNS]:
         ordered = values[np.lexsort([values[:, k] for k in coarse_first[::-1] if k != j])]

@@ -105,6 +105,8 @@ def _repeats_measurements(rows: Hashes, columns: Sequence[Array]) -> bool:
     _, first, counts = np.unique(rows, return_index=True, return_counts=True)
     if np.gcd.reduce(counts) > 1:
         return True
+    if len(columns) < 2:  # a tie in the only column is a tie of whole rows, even by chance
+        return False
     for index, column in enumerate(columns):
         is_shared = pd.Series(column[first]).duplicated(keep=False).to_numpy()
         if ((counts > 1) & ~is_shared).sum() >= max(_MIN_DISTINCT_COUNT, int(is_shared.sum())):
