@@ -172,7 +172,11 @@ class _Search:
         values = np.unique(array.flat[:: array.size // _MAX_COMPARED_ROWS + 1])
         nearest = outcomes.astype(array.dtype, copy=False)
         match_count = (nearest.take(nearest.searchsorted(values), mode="clip") == values).sum()
-        return bool(match_count >= max(_MIN_OUTCOME_MATCHES, len(values) / 2))
+        if match_count < max(_MIN_OUTCOME_MATCHES, len(values) / 2):
+            return False
+        # A spline's knots are values of its predictor, and whole numbers equal outcomes by chance.
+        assert self.sample is not None
+        return not any(np.isin(values, column).all() for column in self.sample.x.values.T)
 
     @functools.cached_property
     def _rare_outcomes(self) -> Array:

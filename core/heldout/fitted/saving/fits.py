@@ -104,8 +104,9 @@ def _check_shareable(fitted: OutcomeModel) -> None:
     """Raise `SettingsError` if a person's values could be read from the saved model."""
     if disclosures := fitted.list_disclosures():
         raise SettingsError(
-            f"A person's values could be read from the file. {' '.join(disclosures)} To save it "
-            "as it is, pass include_fingerprints=True, and protect the file as you do the data."
+            f"A person's values could be read from the saved model of {fitted.roles.outcome!r}. "
+            f"{' '.join(disclosures)} To save it as it is, pass include_fingerprints=True, and "
+            "protect the file as you do the data."
         )
 
 
