@@ -24,6 +24,7 @@ class Bounded(Jittered):
     """`latent`, mapped back to the outcome's units. What lies beyond a bound is a point mass there.
 
     An outcome beyond a bound keeps the z-score and density of `latent`, so its scores are finite.
+    Its z-score is at least as extreme as the bound's.
 
     Attributes:
         latent: The continuous distribution of the transformed outcome.
@@ -113,6 +114,13 @@ class Bounded(Jittered):
                     for sign in (1, -1)
                 )
             z[is_interval] = convert_log_tails(lower, upper)
+        # A bound's z-score lies within its tie, so it is more extreme than that of `latent`.
+        for bound, is_beyond, select in (
+            (self.scale.lower, y < self.scale.lower, np.minimum),
+            (self.scale.upper, y > self.scale.upper, np.maximum),
+        ):
+            if is_beyond.any():
+                z[is_beyond] = select(z[is_beyond], self.take(is_beyond).z(bound))
         return z
 
     def at(self, z: float | Array) -> Array:

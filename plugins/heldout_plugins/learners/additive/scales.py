@@ -19,6 +19,8 @@ _MAX_BOUND_PROPORTION = 0.9
 _MAX_EXTRAPOLATION = 16.0  # a transform is exact to about this multiple of the greatest outcome
 _PILOT_PRECISIONS = 1.0, 30.0  # of the mean's and of the log sd's coefficients
 _PILOT_STEP_COUNT = 3
+# Beside a point mass, the proportions of the other rows over which a log or logit is linear.
+_LINEAR_PROPORTIONS = 0.1, 0.4
 
 
 def parse_bounds(bounds: Bounds | None, transform: Transform | None) -> tuple[float, float]:
@@ -62,8 +64,13 @@ def list_scales(
         names = (transform,)
     elif np.isfinite(lower):
         names = ("identity", "logit") if np.isfinite(upper) else ("identity", "sqrt", "log")
-    interior = y[(lower < y) & (y < upper)]
-    return [_build_scale(identity, name, interior) for name in names]
+    # A logarithm puts its bound so far from the other rows that it would get almost no probability.
+    scales = (
+        _build_scale(identity, name, y, proportion)
+        for name in names
+        for proportion in (_LINEAR_PROPORTIONS if name in ("log", "logit") else (0.0,))
+    )
+    return list(dict.fromkeys(scales))
 
 
 def select_normal_scale(
@@ -98,20 +105,29 @@ def select_normal_scale(
     return scales[int(log_likelihoods.argmax())]
 
 
-def _build_scale(identity: OutcomeScale, transform: Transform, interior: Array) -> OutcomeScale:
+def _build_scale(
+    identity: OutcomeScale, transform: Transform, y: Array, linear_proportion: float
+) -> OutcomeScale:
+    """The transform is linear over up to `linear_proportion` of the rows beside a point mass."""
     if transform == "identity":
         return identity
     lower, upper = identity.lower, identity.upper
-    if len(interior) == 0:
+    if len(interior := y[(lower < y) & (y < upper)]) == 0:
         interior = np.array([(lower + upper) / 2])
 
     def round_down(distance: float) -> float:
         """Round to a power of two of a width, so that the model stores no person's outcome."""
         return float(identity.mass_width * 2 ** np.floor(np.log2(distance / identity.mass_width)))
 
-    start = lower + round_down((interior.min() - lower) / 2)
+    def compute_margin(bound: float) -> float:
+        distances = np.abs(interior - bound)
+        if linear_proportion and (y == bound).any():
+            return round_down(min(np.quantile(distances, linear_proportion), (upper - lower) / 2))
+        return round_down(distances.min() / 2)
+
+    start = lower + compute_margin(lower)
     if transform == "logit":
-        end = upper - round_down((upper - interior.max()) / 2)
+        end = upper - compute_margin(upper)
     else:
         end = lower + round_down(_MAX_EXTRAPOLATION * (interior.max() - lower))
     return attrs.evolve(identity, transform=transform, start=start, end=end)

@@ -96,3 +96,23 @@ def test_no_predictors_give_a_reference_interval(name):
     prediction = heldout.fit(name, data, outcome="y", predictors=[]).predict(data[:1])
     actual = [prediction.quantile(q)[0] for q in (0.025, 0.975)]
     np.testing.assert_allclose(actual, np.exp([0.02, 1.98]), rtol=0.1)
+
+
+def test_logit_gives_a_small_ceiling_its_share():
+    rng = np.random.default_rng(0)
+    y = 100 * scipy.special.expit(rng.normal(1.2, 0.9, 1500))
+    y[:30], y[30] = 100, 99.7
+    data = pd.DataFrame({"age": rng.uniform(20, 80, len(y)), "y": y})
+    learner = {"name": "gaussian", "bounds": [0, 100], "transform": "logit"}
+    prediction = heldout.fit(learner, data, **ROLES).predict(data)
+    assert 1 - prediction.cdf(99.999).mean() == pytest.approx(0.02, abs=0.015)
+
+
+@pytest.mark.parametrize("offset", [0, 0.25])
+def test_z_does_not_decrease_across_a_bound(offset):
+    data = simulate_score(300)[0]
+    data.loc[data.y < 30, "y"] += offset
+    fit = heldout.fit({"name": "gaussian", "bounds": [0, 30]}, data, **ROLES)
+    y = np.array([-5, -1, -0.01, 0, 0.5, 29.5, 30, 30.01, 31, 50])
+    z = fit.predict(pd.DataFrame({"age": np.full(len(y), 70)})).z(y)
+    assert (np.diff(z) >= 0).all()
