@@ -45,6 +45,10 @@ _CONFORMAL_REMEDY = (
     "The guarantee of method='conformal' needs rows that took no part in fitting or calibrating "
     "the model. Set some rows aside."
 )
+_REPEAT_REMEDY = (
+    "A second calibration would count them twice. Use only the new rows, or calibrate the earlier "
+    "fit once on all of them."
+)
 _UPDATE_REMEDY = "An updated model needs other rows. To use these, fit a new model to them."
 
 
@@ -97,7 +101,7 @@ def calibrate(
 
     Raises:
         ReuseError: If `data` holds some of the training rows or people, but is not the training
-            table.
+            table; or, for a continuous outcome, rows of an earlier calibration with this `by`.
         DataError: If a group's rows do not determine a correction, or the fit's column of
             weights is absent.
         SettingsError: If `method` or `add` does not suit the outcome or the fit.
@@ -138,6 +142,9 @@ def calibrate(
         cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
         cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort, method)
         texts = [*code_notes, *(note.text for note in notes), *guard_notes]
+        if not is_update:
+            _guard_repeated_calibration(fitted, cohort, grouping)
+            texts += _describe_numeric_grouping(fitted, cohort, grouping)
         fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
         with limit_threads(fitted.learner.plugin.requires):
@@ -221,6 +228,33 @@ def _guard_rows(
         return cohort, True, []
     check = guard.check(cohort, "data", _UPDATE_REMEDY if is_earlier else _REUSE_REMEDY)
     return check.cohort, False, [check.note.text] * (len(check.cohort.rows) < len(cohort.rows))
+
+
+def _guard_repeated_calibration(
+    fitted: OutcomeModel, cohort: Cohort, grouping: Column | None
+) -> None:
+    """A continuous outcome's correction is shrunk, and each repeat would undo more of that."""
+    names = [step.by and step.by.name for step in fitted.calibrations]
+    if fitted.has_centiles and (grouping and grouping.name) in names:
+        for guard in fitted.guards:
+            if guard.purpose == "calibrate":
+                guard.check(cohort, "data", _REPEAT_REMEDY)
+
+
+def _describe_numeric_grouping(
+    fitted: OutcomeModel, cohort: Cohort, grouping: Column | None
+) -> list[str]:
+    """Return a note if `by` names groups that the model reads as a quantity."""
+    if grouping is None or grouping.name not in cohort.sample.x.names:
+        return []
+    index = cohort.sample.x.names.index(grouping.name)
+    width = fitted.training_range.high[index] - fitted.training_range.low[index]
+    if fitted.get_factor(grouping.name) is not None or not width > 1:
+        return []
+    return [
+        f"`by` is {grouping.name!r}, which the model reads as a quantity. If its numbers are "
+        "codes, refit with it in `categorical`"
+    ]
 
 
 def _accept_new_levels(

@@ -12,8 +12,11 @@ from heldout.data.features import Column
 from heldout.data.table import get_column
 from heldout.distributions.predictive import Distribution
 from heldout.fitted.open_schema import list_new_labels
+from heldout.outcomes.continuous.calibrators import ShashCalibrator
 from heldout.state import savable
 from heldout.training.trained import Uncertainty
+
+_MIN_UNIT_COUNT = 10
 
 
 @savable("calibration_map")
@@ -75,9 +78,18 @@ class CalibrationMap:
 
     def list_notes(self, uncertainty: Uncertainty) -> list[str]:
         """Return what each calibrator changes."""
-        groups = describe_groups(self.by)
-        texts = (calibrator.describe() for calibrator in self.calibrators[uncertainty])
-        return [f"calibration{g} {text}" for g, text in zip(groups, texts, strict=True) if text]
+        notes = []
+        for code, group in enumerate(describe_groups(self.by)):
+            calibrator = self.calibrators[uncertainty][code]
+            text = calibrator.describe()
+            if isinstance(calibrator, ShashCalibrator) and self.unit_counts:
+                count = self.unit_counts[code]
+                units = "person or cluster" if count == 1 else "people or clusters"
+                text += f", from {count:,} {units}"
+                if count < _MIN_UNIT_COUNT:
+                    text += f". That is too few: use {_MIN_UNIT_COUNT} or more"
+            notes += [f"calibration{group} {text}"] * bool(text)
+        return notes
 
 
 def describe_groups(by: Column | None) -> list[str]:
