@@ -60,6 +60,9 @@ def check_fcon1000():
     print(f"{z.shape[1]} measures; above the 99th joint centile: {flagged:.2%}")
     print(f"above the 95th: {(people.joint_centile > 0.95).mean():.2%}; sum of squares {plain:.2%}")
     print(f"sites that deviate: {groups.deviates.sum()} of {groups.p_value.count()} tests")
+    nominal = (groups.mean_p_value < 0.05).mean()
+    print(f"sites with a shifted mean: {groups.shifted.sum()}; p < 0.05 in {nominal:.1%}")
+    print(f"median joint centile: {people.joint_centile.median():.3f}")
     tables = {f"harmonized, fold {index}": table for index, table in enumerate(harmonized)}
     for name, table in (tables | {"raw": data, "harmonized": pd.concat(harmonized)}).items():
         p_values, r2 = compute_site_p_values(table, list(z))

@@ -16,12 +16,11 @@ from heldout.data.cohort import Cohort
 from heldout.data.features import Features
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import RoleKeywords, to_names
-from heldout.data.table import Table, get_column, has_column, read_table
+from heldout.data.table import Table, has_column, read_table
 from heldout.distributions.predictive import Distribution
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
-from heldout.fitted.open_schema import list_new_labels
 from heldout.fitted.outcome_model import AVERAGE_LEVEL, OutcomeModel
 from heldout.guard.copies import group_copies
 from heldout.imputation.multiple import impute_cohort, list_tables
@@ -131,7 +130,7 @@ def assess(
     builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
     labels = dict[str, None]()
     frame, averaging_notes = _add_averaged_columns(frame, averaged)
-    for fitted in (_accept_any_level(model, frame, averaged) for model in fit.fitted.values()):
+    for fitted in (model.accept_any_level(frame, averaged) for model in fit.fitted.values()):
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -287,17 +286,6 @@ def _add_averaged_columns(
     ]
     notes = [Note("data", "caveat", text) for text in texts]
     return frame.assign(**dict.fromkeys(absent, "(unknown)")), notes
-
-
-def _accept_any_level(
-    original: OutcomeModel, frame: pd.DataFrame, names: Sequence[str]
-) -> OutcomeModel:
-    """Return a model that reads the rows' own levels, which the guards and the tables need."""
-    fitted = original.average_over(frame, names)[0]
-    for name in names:
-        if (factor := fitted.get_factor(name)) is not None:
-            fitted = fitted.accept_levels(name, list_new_labels(factor, get_column(frame, name)))
-    return fitted
 
 
 def _predict_averaged(

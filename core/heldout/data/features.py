@@ -108,8 +108,9 @@ class Column:
                 f"the model was not fitted on: {describe_counts(unseen)}. The fitted levels are "
                 f"{format_list(map(repr, self.levels))}. Recode or drop those rows, or refit. "
                 f"For a new site, adapt the fit on some of its rows with calibrate(fit, rows, "
-                f"by={self.name!r}), or pass average_over={self.name!r} to predict() or assess() "
-                "for the population's curve."
+                f"by={self.name!r}) or `heldout calibrate`; harmonize() requires that. To predict "
+                f"or score it on the population's curve, pass average_over={self.name!r} or "
+                "`--average-over`."
             )
         lookup = np.array([codes.get(level, np.nan) for level in cells.levels or ()] + [np.nan])
         return lookup[np.nan_to_num(cells.values, nan=-1).astype(np.intp)]

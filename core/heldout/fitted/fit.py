@@ -241,11 +241,13 @@ class Fit(LearnerSource):
         codes = (model.missing_codes for model in self.fitted.values())
         return apply_missing_codes(read_table(data, required_column), codes)
 
-    def _compute_z(self, frame: pd.DataFrame) -> dict[str, Array]:
+    def _compute_z(self, frame: pd.DataFrame, average_over: Sequence[str] = ()) -> dict[str, Array]:
         """Return each outcome's z-scores in a frame that `_read_table` returned."""
         z = {}
         for name, model in self.fitted.items():
-            prediction = model.add_levels(frame).predict(frame, self.uncertainty)
+            prediction = OutcomeModel.predict(
+                *model.average_over(frame, average_over), self.uncertainty
+            )
             y = model.schema.outcome.encode(frame)
             check_counts(prediction, y, name)
             z[name] = np.where(np.isnan(y), np.nan, prediction.z(y))

@@ -18,6 +18,7 @@ from heldout.data.features import Column, Features
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
+from heldout.data.table import get_column
 from heldout.data.training_range import TrainingRange
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import SettingsError, format_count, format_list
@@ -25,7 +26,7 @@ from heldout.execution.tasks import limit_threads
 from heldout.fitted.calibration_map import CalibrationMap
 from heldout.fitted.disclosure import list_disclosures
 from heldout.fitted.missing_codes import MissingCodes, collect_missing_codes
-from heldout.fitted.open_schema import OpenSchema
+from heldout.fitted.open_schema import OpenSchema, list_new_labels
 from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.single import TransformerImputer
 from heldout.labels import Label
@@ -254,8 +255,18 @@ class OutcomeModel:
                 raise SettingsError(
                     f"`average_over` must name a factor among the predictors, or the `by` column "
                     f"of a calibration; got {name!r}."
+                    + " If its numbers are codes, refit with it in `categorical`."
+                    * (name in self.roles.predictors)
                 )
         return model.add_levels(frame), frame
+
+    def accept_any_level(self, frame: pd.DataFrame, names: Sequence[str]) -> OutcomeModel:
+        """As `average_over`, for a model that reads the rows' own levels, as the guards need."""
+        model = self.average_over(frame, names)[0]
+        for name in names:
+            if (factor := model.get_factor(name)) is not None:
+                model = model.accept_levels(name, list_new_labels(factor, get_column(frame, name)))
+        return model
 
     def adapt_roles(
         self,
@@ -322,7 +333,7 @@ class OutcomeModel:
 
     @property
     def has_training_range(self) -> bool:
-        return not np.isnan(self.training_range.low).all()
+        return not self.schema.columns or not np.isnan(self.training_range.low).all()
 
     @property
     def model_columns(self) -> tuple[Column, ...]:

@@ -25,12 +25,12 @@ from heldout.state import savable
 from heldout.training.cross_fitting import FoldJob, Outputs, TestFold, cross_fit, train_distribution
 from heldout.training.trained import Trained
 
-EXTREME_Z = 1.96
+EXTREME_Z, MAX_Z = 1.96, 10.0
 MIN_REFERENCE_ROWS = 50
 MIN_OBSERVED_SHARE = 0.9
 # Many folds, so that each correlation matrix is nearly as precise as the one for new people.
 _CORRELATION_FOLD_COUNT = 25
-_MAX_CORRELATED_Z, _MAX_Z = 4.0, 10.0
+_MAX_CORRELATED_Z = 4.0
 _MIN_SHRINKAGE = 0.01
 _MIN_BLOCK_SIZE, _MAX_BLOCK_COUNT = 5, 1000
 
@@ -125,7 +125,7 @@ class PendingReference:
 def compute_distances(z: Array, correlation: Array) -> Array:
     """Return z' R^-1 z of each row's observed outcomes, over their count. NaN if it has too few."""
     is_missing, precision = np.isnan(z), np.linalg.inv(correlation)
-    filled, counts = np.nan_to_num(z.clip(-_MAX_Z, _MAX_Z)), (~is_missing).sum(axis=1)
+    filled, counts = np.nan_to_num(z.clip(-MAX_Z, MAX_Z)), (~is_missing).sum(axis=1)
     is_defined, products = counts >= MIN_OBSERVED_SHARE * z.shape[1], filled @ precision
     distances = (products * filled).sum(axis=1)
     for row in np.flatnonzero(is_defined & is_missing.any(axis=1)):

@@ -103,7 +103,8 @@ class Fingerprints:
         if (suspect_count := int(is_suspect.sum())) >= max_count:
             return Overlap("rows", suspect_count)
         if has_distinct_ids:
-            return Overlap("chance", int(is_match.sum()), "No `id` is shared.")
+            caveat = "No `id` is shared, so none of them is a reused row."
+            return Overlap("chance", int(is_match.sum()), caveat)
         if suspect_count:
             return Overlap("duplicates", suspect_count, is_duplicate=is_suspect)
         return Overlap("chance", int(is_match.sum()), caveat)

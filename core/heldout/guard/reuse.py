@@ -67,18 +67,30 @@ class ReuseGuard:
         """The flow stage of the rows that `check` excludes."""
         return f"equal to a row used to {self.purpose} the model"
 
-    def check(self, cohort: Cohort, argument: str, remedy: str, allow: bool = False) -> ReuseCheck:
+    def check(
+        self,
+        cohort: Cohort,
+        argument: str,
+        remedy: str,
+        allow: bool = False,
+        max_match_count: int | None = None,
+    ) -> ReuseCheck:
         """Compare `cohort` with the used rows, and exclude a few rows that equal them.
 
         Args:
             argument: The name of the argument that supplied `cohort`.
             remedy: What the error tells the user to do.
             allow: Accept reused rows, with a note.
+            max_match_count: The most rows that can be used ones, if other evidence limits them.
 
         Raises:
             ReuseError: If rows are reused and `allow` is not set.
         """
         overlap, use = self._compare(cohort), f"used to {self.purpose} this model"
+        if max_match_count is not None and overlap.kind in ("rows", "duplicates"):
+            kind = overlap.kind if max_match_count else "chance"
+            match_count = min(overlap.match_count, max_match_count)
+            overlap = attrs.evolve(overlap, kind=kind, match_count=match_count)
         count = f"{overlap.match_count:,}" if overlap.is_exact else f"About {overlap.match_count:,}"
         rows = f"{count} of the {format_count(len(cohort.rows))} of `{argument}`"
         is_reused = overlap.kind in ("rows", "ids") or (overlap.kind == "duplicates" and allow)

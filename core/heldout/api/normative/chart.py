@@ -106,7 +106,12 @@ class _Layout:
             else:
                 ranges[column.name] = float(low), float(high)
         along = along or next((name for name in ranges if name not in at), None)
-        if along is None or along not in ranges or not model.has_training_range:
+        if along is None:
+            raise SettingsError(
+                "A centile chart needs a numeric predictor for its x-axis, and the fit has none "
+                "outside `at`. For a table, use Fit.predict_table(data, quantiles=[...])."
+            )
+        if along not in ranges or not model.has_training_range:
             raise SettingsError(
                 f"`along` must be a numeric predictor with a known training range; got {along!r}. "
                 "For a table of centiles, use Fit.predict_table(data, quantiles=[...])."

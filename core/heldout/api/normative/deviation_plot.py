@@ -13,7 +13,7 @@ _MAX_OUTCOME_COUNT = 30
 _SIDES = {"below": -1, "above": 1}
 
 
-def plot_deviations(groups: pd.DataFrame, nominal_share: float) -> Figure:
+def plot_deviations(groups: pd.DataFrame) -> Figure:
     """Draw a panel for each group, with bars of low extremes to the left and high to the right."""
     if not len(groups := groups[groups["n"] >= MIN_GROUP_SIZE]):
         raise DataError(f"The figure needs a group of at least {MIN_GROUP_SIZE} people.")
@@ -29,16 +29,17 @@ def plot_deviations(groups: pd.DataFrame, nominal_share: float) -> Figure:
     for panel, table in zip(axes, panels.values(), strict=True):
         for side, sign in _SIDES.items():
             bars = panel.barh(positions, sign * table[side], color=colours[side])
-            for bar, deviates in zip(bars, table["deviates"].eq(True), strict=True):
+            for bar, deviates in zip(bars, table[f"deviates_{side}"].eq(True), strict=True):
                 bar.set_alpha(1 if deviates else 0.3)
-            canvas.draw_reference_line(panel, x=sign * nominal_share)
+            expected = sign * table[f"expected_{side}"]
+            panel.vlines(expected, positions - 0.5, positions + 0.5, color="black", linewidth=1)
         panel.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * abs(share):g}%"))
     axes[0].set_yticks(positions, list(map(canvas.format_label, names)))
     axes[0].set_ylim(len(names) - 0.5, -0.5)
-    canvas.set_axis_labels(figure, "People with an extreme z-score; dashed lines are the norm")
+    canvas.set_axis_labels(figure, "People with an extreme z-score; lines mark the expected shares")
     canvas.add_legend(
         figure, {f"{side} the normal range": {"color": c, "lw": 6} for side, c in colours.items()}
     )
     shown = f" {len(names)} of {len(ranking):,} outcomes are shown." * (len(names) < len(ranking))
-    canvas.add_note(figure, f"Solid bars deviate (q < 0.05).{shown}")
+    canvas.add_note(figure, f"Solid bars have too many extremes (q < 0.05).{shown}")
     return figure

@@ -53,3 +53,18 @@ def test_unusable_visits_are_refused(fit):
         score_visits(fit, simulate_visits(1, 2).assign(age=50))
     with pytest.raises(heldout.DataError, match=r"at least 20 people.*got 19"):
         score_visits(fit, simulate_visits(1, 2), simulate_visits(19, 1))
+
+
+def test_correlation_follows_age():
+    def simulate_pairs(seed):
+        rng = np.random.default_rng(seed)
+        age, (first, noise) = rng.uniform(20, 70, 2000), rng.normal(size=(2, 2000))
+        r = np.tanh(age / 35)
+        people = pd.DataFrame({"person": np.arange(2000) + seed * 2000, "age": age, "y": first})
+        later = people.assign(age=age + 1, y=r * first + (1 - r**2) ** 0.5 * noise)
+        return pd.concat([people, later], ignore_index=True)
+
+    reference, visits = simulate_pairs(0), simulate_pairs(1)
+    fit = heldout.fit("linear", reference, outcome="y", predictors="age", id="person")
+    scores = heldout.score_change(fit, visits, reference=reference, time="age")
+    np.testing.assert_allclose(scores.z_change.groupby(visits.age > 45).std(), 1, atol=0.07)

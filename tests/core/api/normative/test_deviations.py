@@ -28,7 +28,7 @@ def test_joint_centile_is_uniform_in_healthy_people(fit):
     squares = (z @ np.linalg.inv(0.6 + 0.4 * np.eye(6)) * z).sum(axis=1)
     assert np.abs(centiles - scipy.stats.chi2.cdf(squares, 6)).mean() < 0.03
     assert deviations.people.extremes.tolist() == (np.abs(z) > 1.96).sum(axis=1).tolist()
-    assert not deviations.groups.deviates.any()
+    assert not deviations.groups[["deviates", "shifted"]].any(axis=None)
 
 
 def test_only_the_planted_deviation_is_found(fit):
@@ -40,9 +40,13 @@ def test_only_the_planted_deviation_is_found(fit):
     assert found.below == np.mean(deviations.z.m2[data.diagnosis == "patient"] < -1.96)
     np.testing.assert_allclose(groups.q_value, multipletests(groups.p_value, method="fdr_bh")[1])
     assert deviations.people.diagnosis.equals(data.diagnosis)
-    assert "diagnosis = patient deviates in 1 of 6 outcomes" in repr(deviations)
+    assert "too many extremes in 1 of 6 outcomes: m2" in deviations.findings[1]
+    assert (found.deviates_below, found.deviates_above) == (True, False)
     assert "calibrat" not in repr(deviations)
-    assert deviations.plot().axes[1].patches[0].get_width() == -found.below
+    panel = deviations.plot().axes[1]
+    assert panel.patches[0].get_width() == -found.below
+    assert [panel.patches[index].get_alpha() for index in (0, 6)] == [1, 0.3]
+    assert panel.collections[0].get_segments()[0][0, 0] == -found.expected_below
 
 
 def test_repeated_visits_count_once():
@@ -94,3 +98,43 @@ def test_training_rows_and_other_outcomes_are_refused(fit):
     binary = fit_people(rows, "sex", "logistic", predictors="age", event="F")
     with pytest.raises(heldout.SettingsError, match="needs a continuous outcome"):
         heldout.score_deviations(binary, rows)
+
+
+def test_shifted_mean_is_reported_without_an_excess_of_extremes(fit):
+    deviations = heldout.score_deviations(fit, simulate_people(40, 3).eval("m1 = -0.8 + m1"))
+    assert deviations.groups.query("shifted").outcome.tolist() == ["m1"]
+    assert "shifted mean z-score in 1 of 6 outcomes: m1 (-" in deviations.findings[0]
+    z, row = deviations.z.m1, deviations.groups.iloc[1]
+    # The fit's error adds little, since it has 1,500 rows.
+    expected = z.mean() * 40**0.5 / max(z.std(), 1)
+    assert scipy.stats.norm.ppf(row.mean_p_value / 2) == pytest.approx(expected, rel=0.05)
+
+
+def test_unseen_site_is_scored_on_the_population_curve(fit):
+    data = simulate_people(30, 4, {"x": 2})
+    expected = fit.predict_table(data, average_over="site").query("outcome == 'm0'").z
+    for table in (data, data.drop(columns="site")):
+        deviations = heldout.score_deviations(fit, table, average_over="site")
+        np.testing.assert_allclose(deviations.z.m0, expected)
+        assert deviations.groups[["p_value", "mean_p_value"]].isna().all(axis=None)
+        assert "No group is tested" in deviations.notes[0]
+    with pytest.raises(heldout.ReuseError):
+        heldout.score_deviations(fit, simulate_people(1500, 0)[:200], average_over="site")
+    with pytest.raises(heldout.DataError, match=r"harmonize\(\) requires.*--average-over"):
+        fit.harmonize(data, average_over="site")
+
+
+def test_extrapolation_and_small_groups_are_noted(fit):
+    data = simulate_people(3, 5).assign(age=[95, 50, np.nan])
+    deviations = heldout.score_deviations(fit, data, by="age")
+    assert deviations.people.support.tolist() == ["outside", "inside", "unknown"]
+    assert "outside its training range in 1 row" in deviations.notes[0]
+    assert "3 of the 3 groups have fewer than 5 rows" in deviations.notes[1]
+
+
+def test_rows_that_match_in_one_outcome_only_are_not_reused(fit):
+    training = simulate_people(1500, 0)
+    others = training[:20].assign(**simulate_people(20, 6)[MEASURES[1:]])
+    assert not heldout.score_deviations(fit, others).notes
+    with pytest.raises(heldout.ReuseError, match="30 of the 50 rows"):
+        heldout.score_deviations(fit, pd.concat([others, training[20:50]]))

@@ -122,3 +122,53 @@ def test_no_predictors_give_the_textbook_prediction_interval(tmp_path):
     np.testing.assert_allclose(table["q0.975"], data.m0.mean() + margin)
     np.testing.assert_allclose(heldout.assess(fit, new, n_jobs=1).scores.z, table.z)
     assert "on no predictors" in repr(fit)
+
+
+@pytest.mark.parametrize("columns", [["m0"], ["m0", "age"]])
+@pytest.mark.parametrize("row_count", [150, 300])
+def test_no_predictors_accept_rounded_values(columns, row_count):
+    data, new = (simulate_people(row_count, seed).eval("m0 = 5 * m0") for seed in (0, 1))
+    data, new = (table.round({"m0": 1})[columns] for table in (data, new))
+    fit = fit_people(data, "m0", predictors=[])
+    table = fit.predict_table(new)
+    np.testing.assert_allclose(table.predicted, data.m0.mean())
+    assert (table.support == "inside").all()
+    assert not heldout.score_deviations(fit, new).notes
+    with pytest.raises(heldout.SettingsError, match="needs a numeric predictor"):
+        heldout.plot_centiles(fit)
+
+
+def test_calibration_rows_are_not_counted_twice(tmp_path):
+    rows = simulate_people(25, 1, {"x": 3})
+    fit = heldout.calibrate(fit_people(simulate_people(300, 0), "m0"), rows, by="site")
+    fit.save(tmp_path / "model.heldout")
+    for adapted, repeated in (
+        (fit, rows[:15]),
+        (heldout.load_fit(tmp_path / "model.heldout"), rows),
+    ):
+        with pytest.raises(heldout.ReuseError, match="count them twice"):
+            heldout.calibrate(adapted, repeated, by="site")
+    assert fit.notes["m0"][-1].endswith("from 25 people or clusters")
+
+
+def test_calibration_on_few_people_is_noted():
+    fit = fit_people(simulate_people(300, 0), "m0")
+    adapted = heldout.calibrate(fit, simulate_people(1, 1, {"x": 3}), by="site")
+    assert "from 1 person or cluster. That is too few" in adapted.notes["m0"][-1]
+
+
+def test_numeric_site_codes_are_pointed_to_categorical():
+    fit = fit_people(simulate_people(300, 0, {1: 0, 2: 1, 7: -1}), "m0")
+    rows = simulate_people(20, 1, {5: 3})
+    assert "`categorical`" in heldout.calibrate(fit, rows, by="site").notes["m0"][0]
+    with pytest.raises(heldout.SettingsError, match="`categorical`"):
+        fit.predict(rows, average_over="site")
+
+
+def test_knots_that_equal_outcomes_do_not_prevent_saving(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"age": rng.integers(20, 70, 145), "y": rng.integers(15, 75, 145)})
+    fit = fit_people(data, "y", "gaussian", predictors="age")
+    fit.save(tmp_path / "model.heldout")
+    loaded = heldout.load_fit(tmp_path / "model.heldout")
+    np.testing.assert_allclose(loaded.predict(data).point, fit.predict(data).point)
