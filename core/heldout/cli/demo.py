@@ -38,7 +38,6 @@ def demo(
 
     The learners have the fixed settings of a tutorial, and not their defaults, which adapt.
     """
-    typer.echo(_SETTINGS_NOTE, err=True)
     study = Assessment(
         outcome="cvd_indicator",
         predictors=[
@@ -50,3 +49,4 @@ def demo(
         refit_resampler={"name": "heldout:bootstrap", "replicates": refits} if refits else None,
     )
     report_result(study.run(datasets.nhanes(), n_jobs=jobs, out=out), out)
+    typer.echo(_SETTINGS_NOTE)

@@ -95,14 +95,14 @@ def _estimate_variance_ratio(levels: Index, residuals: Array, weights: Array) ->
     totals = np.bincount(levels, weights)
     sizes = totals**2 / np.bincount(levels, weights**2)  # Kish's effective sample sizes
     means = np.bincount(levels, weights * residuals) / totals
-    between_df, variance = len(totals) - 1, np.average(residuals**2, weights=weights)
-    within_df = sizes.sum() - len(totals)
+    between_df, variance = len(totals) - 1, float(np.average(residuals**2, weights=weights))
+    within_df = (size := float(sizes.sum())) - len(totals)
     if between_df < 1 or within_df < 1 or variance <= 0:
         return 0.0
-    between = sizes @ means**2 / between_df
+    between = float(sizes @ means**2) / between_df
     if scipy.special.chdtrc(between_df, between_df * between / variance) > _SIGNIFICANCE:
         return 0.0
-    within = max((variance * sizes.sum() - between * between_df) / within_df, 1e-6 * variance)
+    within = max((variance * size - between * between_df) / within_df, 1e-6 * variance)
     return float((between / within - 1) / sizes.mean())
 
 

@@ -1,6 +1,7 @@
 """A small neural network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -15,6 +16,7 @@ from heldout_plugins.learners.output_link import OutputLink
 lazy from heldout_plugins.learners.network_training import NetworkTrainer
 
 _MAX_FITTED_ROWS = 100_000
+_are_widths: Any = deep_iterable(ge(1))
 
 
 @heldout.savable("network")
@@ -61,9 +63,7 @@ class NeuralNet(FlexibleLearner):
     outcomes = ("binary", "continuous", "multiclass")
     takes_counts = takes_weights = default = True
 
-    hidden: Sequence[int] | None = attrs.field(
-        default=None, validator=optional(deep_iterable(ge(1)))
-    )
+    hidden: Sequence[int] | None = attrs.field(default=None, validator=optional(_are_widths))
     epochs: int | None = attrs.field(default=None, validator=optional(ge(1)))
     rate: float | None = attrs.field(default=None, validator=optional(gt(0)))
     weight_decay: float | None = attrs.field(default=None, validator=optional(ge(0)))

@@ -67,7 +67,8 @@ class BlendedModel(heldout.Model):
     def predict_held_out(self) -> Array | None:
         if self.held_out_scores is None or isinstance(self.link, HazardLink):
             return None
-        return self.link.scaling and self.link.scaling.invert(self.held_out_scores[:, 0])
+        scaling = self.link.scaling
+        return None if scaling is None else scaling.invert(self.held_out_scores[:, 0])
 
     def get_state(self) -> Mapping[str, Any]:
         return {**super().get_state(), "held_out_scores": None}

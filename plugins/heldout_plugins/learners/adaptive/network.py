@@ -8,9 +8,11 @@ to an additive regression, so that a network attends first to the predictors tha
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 import heldout
 from heldout import Array, Features
@@ -46,7 +48,7 @@ def fit_network(validation: InnerValidation, seed: int) -> tuple[Candidate, list
     """Return the networks at their best epoch, and their mean training loss up to it."""
     rng, design = np.random.default_rng(seed), SmoothDesign.build(validation)
     null, likelihood = validation.null.scores, validation.likelihood
-    inputs = np.ascontiguousarray(design.columns.T, np.float32)
+    inputs: NDArray[Any] = np.ascontiguousarray(design.columns.T, np.float32)
     network = _Trainer(_compute_input_scales(validation, design), null.shape[1], rng)
     row_count = inputs.shape[1]
     count = max(min(_BATCH_COUNT, row_count // _MIN_BATCH_ROWS), row_count // _MAX_BATCH_ROWS, 1)

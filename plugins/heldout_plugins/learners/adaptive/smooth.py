@@ -136,4 +136,4 @@ class _Solver:
         mean_losses = current.losses / self._weights.sum(axis=(1, 2))
         dispersions = np.reshape(self._likelihood.estimate_dispersion(mean_losses), (-1, 1))
         penalties = dispersions / self._variances[:, self._blocks]
-        return np.insert(penalties, 0, _INTERCEPT_PENALTY, axis=1)[:, None]
+        return np.asarray(np.insert(penalties, 0, _INTERCEPT_PENALTY, axis=1)[:, None])

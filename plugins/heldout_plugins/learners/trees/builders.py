@@ -118,7 +118,7 @@ class TreeBuilder[T](abc.ABC):
     def _get_targets(self) -> Array:
         """Return the columns whose squared error the splits lower, or the class indicators."""
         if self._sample.kind in ("binary", "multiclass"):
-            return 1.0 * (self._target[:, None] == np.unique(self._target))
+            return np.equal.outer(self._target, np.unique(self._target)).astype(np.float64)
         return self._target[:, None] - self._target.mean()
 
     def _sum_by_node(self, tree: Tree, leaves: Integers, weights: Array) -> Array:

@@ -123,7 +123,7 @@ def test_code_and_label_both_name_a_value(write_labelled):
         file = File(path, missing=[missing])
         sample = load_cohort(file, predictors=["exposed", "age"], event=event).sample
         assert sample.y.tolist() == DATA.y[2:].tolist()
-        is_exposed = Exposure.from_sample(sample, "exposed", exposed).is_exposed(sample.x)
+        is_exposed = Exposure.from_sample(sample, "exposed", exposed, None).get_levels(sample.x)
         assert is_exposed.tolist() == DATA.exposed[2:].tolist()
 
 
