@@ -70,13 +70,12 @@ class _DoublyRobust(Estimator):
         )
         spread = np.array([estimate.means for estimate in estimates]) - average.means
         deviations = [spread / max(count - 1, 1) ** 0.5, *(e.jackknife for e in estimates)]
-        is_risk = problem.cohort.sample.outcome.event is not None
         return Solution(
             average.means,
             average.centred,
             average.corrections,
             np.vstack(deviations) / count**0.5,
-            _compute_expected_variances(average, observed, is_risk),
+            _compute_expected_variances(average, observed, problem.is_risk),
             {
                 "propensity": average.propensities,
                 "weight": average.weights.sum(axis=0) * observed.censoring_weights,

@@ -140,6 +140,11 @@ class EffectProblem(Memoized):
         """Each row's exposure level."""
         return self.exposure.get_levels(self.cohort.sample.x)
 
+    @property
+    def is_risk(self) -> bool:
+        """Whether the scenario means are probabilities of an event."""
+        return self.cohort.sample.outcome.event is not None
+
     @cached_property
     def design(self) -> SurveyDesign:
         return self.cohort.sample.design

@@ -17,10 +17,11 @@ from heldout.analyses.effects.targets import Target
 from heldout.analyses.effects.weighting import MAX_UNREPRESENTED, Weighting, build_weighting
 from heldout.arrays import Array
 
-# An unrepresented proportion u of n rows adds (4 u**2 + 80 u / sqrt(n)) times the outcome's
+# An unrepresented proportion u of n rows adds up to (4 u**2 + 80 u / sqrt(n)) times the outcome's
 # variance to that of a mean. The first term allows for the bias of the bound, and the second for
 # the rare rows of large weight that most samples lack. Both factors were found by simulation.
 _BIAS_FACTOR, _TAIL_FACTOR = 4, 80
+_NORMAL_QUANTILE = 1.96
 _WIDENED_NOTE = "the variance allows for propensities near 0"
 
 
@@ -105,11 +106,18 @@ def _collect_errors(
     influence = _compute_fit_influence(fit, weighting, target, solution.corrections)
     influence[:, rows] += solution.centred + residuals
     shortfall = (solution.min_variances - (residuals**2).sum(axis=1)).clip(0)
+    errors = _Errors(influence, solution.deviations, shortfall)
+    if not (unrepresented := weighting.compute_unrepresented(rows)).any():
+        return errors
     weights = weighting.row_weights[rows] * observed.censoring_weights
-    variance = np.cov(observed.y, aweights=weights, ddof=0)
-    unrepresented = weighting.compute_unrepresented(rows)
     factors = unrepresented * (_BIAS_FACTOR * unrepresented + _TAIL_FACTOR / len(rows) ** 0.5)
-    return _Errors(influence, solution.deviations, shortfall + factors * variance)
+    added = factors * np.cov(observed.y, aweights=weights, ddof=0)
+    # A proportion u cannot move a mean, and so its limits, by more than u times the outcome's range.
+    y = problem.cohort.sample.y
+    max_bias = unrepresented * (1 if problem.is_risk else np.nanmax(y) - np.nanmin(y))
+    variances = np.diag(_estimate_covariance(problem, [errors]))
+    max_added = (np.sqrt(variances) + max_bias / _NORMAL_QUANTILE) ** 2 - variances
+    return errors._replace(variances=shortfall + np.fmin(added, max_added))
 
 
 def _compute_fit_influence(

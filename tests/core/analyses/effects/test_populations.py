@@ -240,3 +240,14 @@ def test_invalid_settings_raise_error(settings, message):
     data = draw_cohort(100).assign(partial=lambda d: d.y.where(d.exposed == 0))
     with pytest.raises(heldout.HeldoutError, match=message):
         estimate_effects(data, **settings)
+
+
+def test_widening_is_at_most_the_largest_possible_bias(monkeypatch):
+    data = draw_cohort(600, compute_logits=lambda d: [0 * d.a]).assign(site="large")
+    data.loc[data.index[data.exposed == 1][:12], "site"] = "exposed only"
+    settings = {"predictors": ["exposed", "site"], "learners": "linear", "estimators": "ipw"}
+    (actual,) = estimate_effects(data, **settings).effects.itertuples()
+    for name in ("_BIAS_FACTOR", "_TAIL_FACTOR"):
+        monkeypatch.setattr(f"heldout.analyses.effects.influence.{name}", 0)
+    (unwidened,) = estimate_effects(data, **settings).effects.itertuples()
+    assert 0 < actual.upper - unwidened.upper <= 12 / 600 * np.ptp(data.y)
