@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.analyses.effects.outcome_regression import ESTIMATORS
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, format_p_value
 from heldout.reporting.grids import (
@@ -70,6 +71,11 @@ def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> I
         f"Against {rows['by'].iloc[0]} = {rows['reference'].iloc[0]}: the difference of the "
         "effects or, for a ratio, their ratio. The p-values are not adjusted for their number."
     )
+    if ESTIMATORS[rows["estimator"].iloc[0]].needs_refits:
+        yield (
+            "A model without an interaction cannot show a difference, so each p-value is the larger "
+            "of the refits' and that of AIPW, or 1 if their estimates disagree in direction."
+        )
     grid = pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
     p_values = rows["p_value"].to_numpy().reshape(len(grid.rows), -1)
     cells = [

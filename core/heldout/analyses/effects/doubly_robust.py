@@ -152,7 +152,7 @@ class Tmle(_DoublyRobust):
 
     def _update_predictions(self, y: Array, predicted: Array, weights: Array) -> Array:
         low, span = y.min(), np.ptp(y)
-        if span == 0:  # a subgroup with no events
+        if span == 0:  # no events by the horizon
             return np.full_like(predicted, low)
         offsets = scipy.special.logit(((predicted - low) / span).clip(1e-4, 1 - 1e-4))
         targeted = []

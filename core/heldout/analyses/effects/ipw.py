@@ -47,5 +47,9 @@ def _solve(
         "propensity": fit.repeats[0].exposure[target.level, rows],
         "weight": weights.sum(axis=0),
     }
+    # A level with one row, or with no events, has no residuals, so it takes both levels' variance.
+    is_constant = np.array([np.ptp(observed.y[level > 0]) == 0 for level in proportions])
+    variance = np.cov(observed.y, aweights=proportions.sum(axis=0), ddof=0)
+    min_variances = is_constant * variance * (proportions**2).sum(axis=1)
     centred = np.zeros_like(corrections)
-    return Solution(means, centred, corrections, np.empty((0, 2)), np.zeros(2), row_values)
+    return Solution(means, centred, corrections, np.empty((0, 2)), min_variances, row_values)

@@ -12,6 +12,9 @@ from heldout.stats.intervals import Interval, compute_bootstrap_interval, comput
 from heldout.stats.rubin import widen_interval
 from heldout.stats.survey import SurveyDesign
 
+_RISK_PAIRS = np.indices((51, 51)).reshape(2, -1).T / 50
+_SPANNED_NOTE = "the limits are widened to span those of aipw, so the estimate may be off centre"
+
 
 @attrs.frozen
 class Effect:
@@ -28,8 +31,13 @@ class Effect:
     p_value: float = np.nan
 
 
-def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesign) -> Effect:
-    """Apply `estimand` to `means`. `design` is that of the rows that were averaged."""
+def estimate_effect(
+    estimand: Estimand, means: ScenarioMeans, design: SurveyDesign, is_risk: bool = False
+) -> Effect:
+    """Apply `estimand` to `means`, which lie in [0, 1] if `is_risk`.
+
+    `design` is that of the rows that were averaged.
+    """
     if np.isnan(means.estimates).any():
         return Effect()
     values = _apply_estimand(estimand, np.vstack([means.estimates, means.refits]))
@@ -37,7 +45,7 @@ def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesi
     if np.isnan(estimate):
         note = f"undefined at means of {format_list(f'{mean:g}' for mean in means.estimates)}"
     if estimand.base_estimand is not None:
-        base = estimate_effect(estimand.base_estimand, means, design)
+        base = estimate_effect(estimand.base_estimand, means, design, is_risk)
         return _transform_effect(estimand, base, Effect(estimate, note=note))
     if note:
         return Effect(note=note)
@@ -51,6 +59,8 @@ def estimate_effect(estimand: Estimand, means: ScenarioMeans, design: SurveyDesi
     if means.is_biased and means.debiased is not None:
         debiased = estimate_effect(estimand, means.debiased, design)
         interval = _allow_for_bias(interval, estimand, values, debiased, means.debiased.notes)
+    if is_risk:
+        interval = _clip_risk_limits(interval, estimand, estimate, len(means.estimates) > 2)
     return Effect(
         estimate,
         interval.se,
@@ -80,6 +90,20 @@ def _apply_estimand(estimand: Estimand, means: Array) -> Array:
     if values.shape != (len(means),):
         raise ValueError(f"value() must return one number a pair of means; got {values.shape}")
     return np.where(np.isfinite(values) & ~(estimand.ratio & (values < 0)), values, np.nan)
+
+
+def _clip_risk_limits(
+    interval: Interval, estimand: Estimand, estimate: float, is_contrast: bool
+) -> Interval:
+    """Restrict the limits to the estimand's range over all pairs of risks, if that is finite."""
+    if estimand.ratio or np.isnan(values := _apply_estimand(estimand, _RISK_PAIRS)).any():
+        return interval
+    low, high = (-np.ptp(values), np.ptp(values)) if is_contrast else (values.min(), values.max())
+    # An aipw estimate can itself be out of range.
+    lower, upper = np.clip(
+        [interval.lower, interval.upper], min(low, estimate), max(high, estimate)
+    )
+    return attrs.evolve(interval, lower=lower, upper=upper)
 
 
 def _transform_effect(estimand: Estimand, base: Effect, effect: Effect) -> Effect:
@@ -131,7 +155,7 @@ def _allow_for_bias(
         np.nanmin([interval.lower, debiased.lower, values[0]]),
         np.nanmax([interval.upper, debiased.upper, values[0]]),
         np.fmax(interval.p_value, debiased.p_value) if has_one_direction else 1.0,
-        note="" if np.isnan(interval.lower) else interval.note,
+        note=join_notes(_SPANNED_NOTE, "" if np.isnan(interval.lower) else interval.note),
     )
 
 

@@ -67,7 +67,7 @@ def build_effect_tables(
         entry: LabelledMeans, estimand: LabelledPlugin[Estimand], design: SurveyDesign
     ) -> dict[str, object]:
         try:
-            effect = estimate_effect(estimand.plugin, entry.means, design)
+            effect = estimate_effect(estimand.plugin, entry.means, design, problem.is_risk)
         except Exception as error:
             cause = describe_error(error)
             failures.append(Failure("estimand", estimand.label, "effects", cause))

@@ -54,7 +54,18 @@ class Target:
                 return (
                     f"the group has no {name} rows{' with a known outcome' * bool(is_member.any())}"
                 )
+        rows = self.indices[is_known & np.isin(levels, self.scenarios)]
+        if self.group is not None and np.ptp(self._observe_outcomes(sample.take(rows))) == 0:
+            return "the outcome does not vary in the group"
         return ""
+
+    def _observe_outcomes(self, sample: Sample) -> Array:
+        """Return the outcomes or, with a horizon, whether the event occurred by then."""
+        if self.horizon is None:
+            return sample.y
+        follow_up = sample.outcome.build_follow_up(sample, self.horizon)
+        assert follow_up is not None
+        return follow_up.y
 
 
 def list_targets(

@@ -63,13 +63,27 @@ def test_group_with_one_exposure_level_gives_nan_with_reason():
     assert set(table.note["b"]) == {"the group has no unexposed rows"}
 
 
-def test_group_without_events_has_no_narrow_interval():
-    data = simulate_cohort().assign(ward=np.arange(400) < 30)
-    data.loc[data.ward, "y"] = 0
-    result = run_study(
-        data, exposure="exposed", estimators=["aipw", "tmle"], estimands="mean_exposed", by="ward"
-    )
-    assert not (result.subgroup_effects.upper[2:] < 0.1).any()
+@pytest.mark.usefixtures("two_cross_fittings")
+@pytest.mark.parametrize("value", [0, 1])
+def test_group_with_constant_outcome_has_no_effect_and_no_contrast(value):
+    data = simulate_cohort().assign(ward=1 * (np.arange(400) < 30))
+    data.loc[data.ward == 1, "y"] = value
+    estimators = ["standardization", "ipw", "aipw", "tmle"]
+    result = run_study(data, exposure="exposed", estimators=estimators, by="ward")
+    for table in (result.subgroup_effects.query("group == '1'"), result.effect_contrasts):
+        assert table[["estimate", "lower", "upper"]].isna().all(axis=None)
+        assert set(table.note) == {"the outcome does not vary in the group"}
+
+
+@pytest.mark.usefixtures("two_cross_fittings")
+def test_limits_of_small_group_are_within_the_range_of_risks():
+    data = simulate_cohort().assign(ward=1 * (np.arange(400) < 3))
+    data.loc[:2, ["exposed", "y", "age"]] = [[0, 0, 50], [0, 0, 50], [1, 1, 50]]
+    result = run_study(data, exposure="exposed", estimators=["ipw", "tmle"], by="ward")
+    rows = result.subgroup_effects.query("group == '1'").set_index("estimand")
+    assert rows.loc["mean_unexposed", "lower"].tolist() == [0, 0]
+    assert rows.loc["risk_difference", "upper"].tolist() == [1, 1]
+    assert rows.loc["risk_difference", "lower"].between(-1, 0).all()
 
 
 def test_by_column_of_test_table_only_gives_note():
@@ -121,3 +135,4 @@ def test_contrast_of_model_without_interaction_spans_that_of_aipw():
     assert (plug_in.lower, plug_in.upper) == (min(aipw.lower, 0), max(aipw.upper, 0))
     assert aipw.lower < (10 if aipw.group == "c" else -10) < aipw.upper
     assert aipw.p_value < 0.001
+    assert "span those of aipw" in plug_in.note
