@@ -20,11 +20,15 @@ MAX_LEVEL_COUNT = 20
 
 @attrs.frozen
 class Exposure:
-    """A predictor with a few values. In `labels` and `codes`, level 0 is the unexposed one."""
+    """A predictor with a few values. In `labels` and `codes`, level 0 is the unexposed one.
+
+    `covariates` names the other predictors, except those that are reserved for a learner's groups.
+    """
 
     name: str
     labels: tuple[Label, ...]
     codes: tuple[float, ...]
+    covariates: tuple[str, ...]
 
     @classmethod
     def from_sample(
@@ -35,7 +39,8 @@ class Exposure:
         counts = column.count_labels()
         labels = _order_levels(name, counts, exposed, unexposed)
         codes = dict(zip(counts, np.unique(column.values), strict=True))
-        exposure = cls(name, labels, tuple(float(codes[label]) for label in labels))
+        covariates = tuple(n for n in sample.x.names if n not in (name, *sample.reserved))
+        exposure = cls(name, labels, tuple(float(codes[label]) for label in labels), covariates)
         known_counts = exposure.count_known_outcomes(sample)
         if not known_counts.all():
             raise DataError(
@@ -57,7 +62,7 @@ class Exposure:
         return np.bincount(levels, minlength=len(self.labels))
 
     def select_covariates(self, x: Features) -> Features:
-        return x.select([name for name in x.names if name != self.name])
+        return x.select(self.covariates)
 
     def build_propensity_sample(self, sample: Sample) -> Sample:
         """Return the covariates, with the exposure as their outcome."""
@@ -67,7 +72,7 @@ class Exposure:
             else MulticlassOutcome(self.name, self.labels)
         )
         x, y = self.select_covariates(sample.x), self.get_levels(sample.x).astype(np.float64)
-        return attrs.evolve(sample, x=x, y=y, time=None, outcome=outcome)
+        return attrs.evolve(sample, x=x, y=y, time=None, outcome=outcome, reserved=())
 
     def expand_scenarios(self, x: Features) -> Features:
         """Return every row at level 0, followed by every row at each further level."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
-from heldout.analyses.effects.folds import index_folds, make_repeated_folds
+from heldout.analyses.effects.folds import index_folds, make_repeated_folds, summarize_fold_notes
 from heldout.analyses.effects.propensity import PropensityFit, cross_fit_propensities
 from heldout.analyses.effects.targets import compute_expected_outcomes
 from heldout.arrays import Array, Index
@@ -59,7 +59,8 @@ def fit_nuisance_models(problem: EffectProblem) -> list[NuisanceFit | ScenarioMe
             CrossFitRepeat([next(predictions) for _ in folds], index_folds(folds))
             for folds in repeats
         ]
-        return NuisanceFit(grouped, propensities, (*fit.notes, *propensities.notes))
+        notes = (*summarize_fold_notes(fit.notes), *propensities.notes)
+        return NuisanceFit(grouped, propensities, notes)
 
     # Each outcome model predicts all rows, so that the models of a repeat can be compared.
     rows, is_known = np.arange(len(sample)), ~np.isnan(sample.y)

@@ -9,7 +9,7 @@ import numpy as np
 
 from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
-from heldout.analyses.effects.folds import NO_FOLDS_NOTE, make_repeated_folds
+from heldout.analyses.effects.folds import NO_FOLDS_NOTE, make_repeated_folds, summarize_fold_notes
 from heldout.analyses.effects.missing_values import build_response_sample
 from heldout.arrays import Array, Index
 from heldout.contracts.learner import Learner, Model
@@ -119,11 +119,12 @@ def _fit_passes(
     partition = Partition(sample, sample, folds)
     results = cross_fit_in_workers(jobs, partition, context.learner_seed, context.worker_count)
     outputs, notes = [], []
-    for stage, result in zip(stages, results, strict=True):
+    subjects = [f"{stages[0]}, whose outcome is {exposure.name}", *stages[1:]]
+    for subject, result in zip(subjects, results, strict=True):
         if isinstance(result, Failure):
             return ScenarioMeans.from_failure(result)
         outputs.append(result.outputs)
-        notes += [f"in {stage}, {note}" for note in result.notes]
+        notes += [f"in {subject}, {note}" for note in summarize_fold_notes(result.notes)]
     repeats = []
     for exposure_output, *response_outputs in zip(*outputs, strict=True):
         response = np.ones((len(exposure.labels), len(sample)))

@@ -183,3 +183,35 @@ def test_instability_matches_variance_of_fitted_values():
     np.testing.assert_allclose(
         result.instability.variance, reference_fit.get_prediction().var_pred_mean, rtol=0.25
     )
+
+
+@pytest.mark.usefixtures("two_cross_fittings")
+def test_aipw_adjusts_for_a_covariate_that_is_the_cluster():
+    rng = np.random.default_rng(0)
+    centre = np.arange(600) % 12
+    exposed = rng.binomial(1, 0.3 + 0.4 * (centre % 2))
+    y = rng.normal(exposed + 5 * (centre % 2))
+    result = run_study(
+        pd.DataFrame({"y": y, "exposed": exposed, "centre": centre}),
+        predictors=["exposed", "centre"],
+        categorical="centre",
+        cluster="centre",
+        learners="linear",
+        exposure="exposed",
+        estimators="aipw",
+        estimands="mean_difference",
+    )
+    (actual,) = result.effects.itertuples()
+    assert actual.estimate == pytest.approx(1, abs=0.25)
+    assert "absent" not in actual.note
+
+
+@pytest.mark.usefixtures("two_cross_fittings")
+def test_notes_of_the_folds_are_truncated_with_a_count():
+    data = simulate_cohort()
+    data.loc[:9, "site"] = list("defghijklm")
+    result = run_study(
+        data, outcome="sbp", learners="linear", exposure="exposed", estimators="aipw"
+    )
+    assert result.effects.note[0].count("was absent") <= 6
+    assert "more notes" in result.effects.note[0]

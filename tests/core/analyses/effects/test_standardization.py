@@ -196,3 +196,17 @@ def test_refits_share_seed_and_duplicated_rows_share_cluster():
     assert (len(refit), refit.counts.max()) == (400, 1)
     assert (refit.x.frame().groupby(refit.cluster).age.nunique() == 1).all()
     assert len(set(refit.cluster)) == refit.x.frame().age.nunique() < 300
+
+
+def test_group_of_mixed_learner_does_not_determine_a_group_level_exposure():
+    data = simulate_cohort().assign(clinic=np.arange(400) % 20, exposed=np.arange(400) % 2)
+    result = run_study(
+        data,
+        outcome="sbp",
+        predictors=["exposed", "age"],
+        learners=[{"name": "mixed", "group": "clinic"}],
+        exposure="exposed",
+        estimators="ipw",
+    )
+    assert result.effects.lower.notna().all()
+    assert result.balance.term.tolist() == result.study["adjust"] == ["age"]
