@@ -59,7 +59,7 @@ def create_context(
     return context
 
 
-def describe_missing_data(cohort: Cohort) -> list[Note]:
+def describe_missing_data(cohort: Cohort, has_effects: bool = False) -> list[Note]:
     """Return notes if over 5% of the rows were excluded for, or kept with, a missing predictor."""
     lost = cohort.incomplete_row_count
     notes = describe_missing_predictors(cohort, MAX_LOST_PROPORTION)
@@ -68,6 +68,8 @@ def describe_missing_data(cohort: Cohort) -> list[Note]:
             f"{format_count(lost)} ({proportion:.0%}) were excluded for a missing predictor, so "
             "the results describe complete rows only. Fit with an `imputer` to keep them."
         )
+        if has_effects:
+            text += ' That count is for the scores. Only imputer="multiple" keeps them in effects.'
         notes.append(Note("data", "missing", text))
     return notes
 

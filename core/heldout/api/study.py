@@ -129,7 +129,7 @@ def _create_run(
     for learner in learners:
         if method := learner.plugin.describe_method(training.sample):
             notes.append(Note("training", "method", method, learner.label))
-    notes += describe_missing_data(cohort)
+    notes += describe_missing_data(cohort, has_effects=study.exposure is not None)
     for note in () if plan.testing.frame is cohort.frame else describe_missing_data(plan.testing):
         notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))
     return Run(

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 
+from heldout.analyses.effects.analysis import build_effects_summary
 from heldout.analyses.performance.blocks import build_headline_blocks
 from heldout.analyses.performance.sentences import describe_sample
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import Block, Heading, truncate_list
 from heldout.reporting.grids import build_footnotes, format_interval_suffix
 
-# A summary's rows of learners, and its horizons, for each unit of its limit.
-_LEARNERS_PER_UNIT, _HORIZONS_PER_UNIT = 2, 0.5
+# A summary's rows of learners and of effects, and its horizons, for each unit of its limit.
+_LEARNERS_PER_UNIT, _EFFECT_ROWS_PER_UNIT, _HORIZONS_PER_UNIT = 2, 2, 0.5
 
 
 def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator[Block]:
-    """Yield findings, the headline table and the other tables' names. `limit` bounds each list."""
+    """Yield any effects, findings, scores and the other tables' names. `limit` bounds each list."""
     yield Heading(f"{view.outcome.name}: {view.outcome.kind} outcome")
     yield " ".join([describe_sample(view), *view.get_notes("data", "event")])
+    yield from build_effects_summary(view, limit * _EFFECT_ROWS_PER_UNIT)
     yield truncate_list(findings, limit, "in the report")
     if notes := view.get_notes("data", "reuse", "caveat", "flow"):
         yield truncate_list(notes, limit, "in `notes`")

@@ -665,7 +665,9 @@ def check_leakage(scope, name, value, noun, horizon):
 
 
 @register_sentence(
-    "Performance" + AT_HORIZON + r"(?: \(95% intervals\))?", "Estimates with 95% intervals"
+    "Performance" + AT_HORIZON + r"(?: \(95% intervals\))?",
+    "Estimates with 95% intervals",
+    r"\w+ difference(?: \(percentage points\))? for exposed, in all rows \(95% intervals\)",
 )
 def check_heading(scope, horizon=None):
     assert horizon is None or float(horizon) in scope.case.horizons
@@ -688,6 +690,13 @@ def check_summary(case):
             case Heading(text):
                 horizon = next(iter(re.findall(r"horizon (\d+)", text)), None)
                 yield from check_text(Scope(case), text)
+            case Grid([*key_names, "Standardization"], rows):
+                name, scale = ("mean", 1) if case.kind == "continuous" else ("risk", 100)
+                for *labels, cell in rows:
+                    keys = dict(zip(key_names, labels, strict=True))
+                    learner = keys.get("Model", case.learners[0])
+                    row = get_effect(case, f"{name}_difference", learner, keys.get("Horizon"))
+                    assert_estimate(cell, row, scale)
             case Grid(header, rows):
                 for metric, *cells in rows:
                     for learner, cell in zip(header[1:], cells, strict=True):

@@ -1,5 +1,6 @@
 """The analysis that `exposure` selects."""
 
+from collections.abc import Iterator
 from itertools import chain
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import attrs
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.effects import sentences
-from heldout.analyses.effects.blocks import build_blocks
+from heldout.analyses.effects.blocks import build_blocks, build_summary_table
 from heldout.analyses.effects.outcome_regression import OutcomeRegression
 from heldout.analyses.effects.tables import COLUMNS
 from heldout.analyses.output import AnalysisOutput
@@ -16,6 +17,7 @@ from heldout.analyses.relabelling import map_values
 from heldout.analyses.view import ResultView
 from heldout.errors import format_count
 from heldout.messages import Note
+from heldout.reporting.blocks import Block
 from heldout.reporting.section import Plot, Section
 from heldout.reporting.titles import Titles
 lazy from heldout.analyses.effects.plots import plot_effects, plot_overlap
@@ -40,7 +42,7 @@ _EFFECTS_CAPTION = (
 )
 _OVERLAP_CAPTION = (
     "Propensities by exposure group, and the covariates' balance before and after weighting. "
-    "Differences within 0.1 of zero are usually called balanced."
+    "Differences within 0.1 of zero, between the dashed lines, are usually called balanced."
 )
 
 
@@ -91,11 +93,18 @@ class Effects(Analysis):
             leading_findings=[
                 *sentences.describe_poor_overlap(view),
                 *sentences.describe_poor_balance(view),
+                *sentences.describe_omitted_covariates(view.study),
             ],
             findings=chain.from_iterable(map(sentences.describe_effects, view.split_by_horizon())),
             blocks=build_blocks(view),
             methods=sentences.describe_methods(view.study),
         )
+
+
+def build_effects_summary(view: ResultView, max_row_count: int) -> Iterator[Block]:
+    """Yield the printed summary's table of effects, if the result has any."""
+    if len(view.tables.get("effects", ())):
+        yield from build_summary_table(_relabel_estimands(view), max_row_count)
 
 
 def _relabel_estimands(view: ResultView) -> ResultView:

@@ -7,6 +7,13 @@ import numpy as np
 import pandas as pd
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
+from heldout.analyses.effects.sentences import (
+    describe_omitted_covariates,
+    describe_population,
+    get_population_title,
+    select_main_estimand,
+)
+from heldout.analyses.effects.tables import UNREPRESENTED_COLUMNS
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, format_p_value
 from heldout.reporting.grids import (
@@ -21,20 +28,55 @@ _SD_COLUMNS = ("sd_unexposed", "sd_exposed", "sd_difference", "instability")
 
 def build_blocks(view: ResultView) -> Iterator[Block]:
     yield Heading(f"Effect of {view.study['exposure']}")
+    study = view.study
+    level = None if study["exposed"] is None else str(study["exposed"])
+    yield f"The means and effects describe {describe_population(study, level)}."
     yield from view.get_notes("effects")
+    yield from describe_omitted_covariates(study)
     yield FigureBlock("effects")
     for part in view.split_by_horizon():
         yield from _build_estimates(part)
     if len(overlap := view.tables["overlap"]):
         yield Heading("Overlap", 2)
         yield (
-            "Each group's size, its effective size after weighting, how many propensities were "
-            "bounded, and their quantiles."
+            "Each group's size, its effective size after weighting, how many of its weights reached "
+            "their bound, and the quantiles of its propensities."
         )
         keys = _list_keys(view, "group")
-        table = overlap[[*keys, *overlap.columns.drop(["level", "group"])]]
+        table = overlap[[*keys, *overlap.columns.drop(["level", "group", *UNREPRESENTED_COLUMNS])]]
         yield build_grid(table, view.titles, len(keys))
         yield FigureBlock("overlap")
+
+
+def build_summary_table(view: ResultView, max_row_count: int) -> Iterator[Block]:
+    """Yield the main estimand, with a column for each estimator."""
+    label, effects = select_main_estimand(view.study)["label"], view.tables["effects"]
+    rows = effects[effects["estimand"] == label]
+    if rows["estimate"].isna().all():
+        return
+    keys = [*["learner"] * (len(view.learners) > 1), "level"]
+    if "horizon" in rows:
+        keys, rows = [*keys, "horizon"], rows.assign(horizon=rows["horizon"].map("{:g}".format))
+    rows = rows.assign(estimator=rows["estimator"].map(view.titles.get))
+    rows = rows.sort_values(
+        "learner", key=lambda s: pd.Index(s.unique()).get_indexer(s), kind="stable"
+    )
+    grid = pivot_estimates(rows, keys, "estimator", "estimand", view.titles)
+    yield Heading(
+        f"{label} for {view.study['exposure']}, in {get_population_title(view.study)}"
+        + format_interval_suffix(rows)
+    )
+    yield grid.head(max_row_count)
+    if len(grid.rows) > max_row_count:
+        yield f"These are the first {max_row_count} of {len(grid.rows)} rows."
+
+
+def _drop_repeated_learners(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return one estimator's rows, without the outcome models' names if they make no difference."""
+    if ESTIMATORS[rows["estimator"].iloc[0]].uses_learners:
+        return rows
+    unique = rows.assign(learner="Propensity only").drop_duplicates()
+    return unique if len(unique) * rows["learner"].nunique() == len(rows) else rows
 
 
 def _list_keys(view: ResultView, *keys: str) -> list[str]:
@@ -45,8 +87,11 @@ def _list_keys(view: ResultView, *keys: str) -> list[str]:
 def _build_estimates(view: ResultView) -> Iterator[Block]:
     """Yield a table for each estimator, with subgroups and test scores folded."""
     keys = _list_keys(view, "learner")
+    population = f", in {get_population_title(view.study)}" * (view.study["population"] != "all")
     for estimator, rows in view.tables["effects"].groupby("estimator", sort=False):
-        title = view.titles.get(str(estimator)) + view.suffix + format_interval_suffix(rows)
+        rows = _drop_repeated_learners(rows)
+        title = view.titles.get(str(estimator)) + view.suffix + population
+        title += format_interval_suffix(rows)
         yield Heading(title, 2)
         yield pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
         yield from build_footnotes(rows, *keys, "estimand")
@@ -54,6 +99,7 @@ def _build_estimates(view: ResultView) -> Iterator[Block]:
     for by, rows in view.tables["subgroup_effects"].groupby("by", sort=False):
         blocks: list[Block] = []
         for estimator, part in rows.groupby("estimator", sort=False):
+            part = _drop_repeated_learners(part)
             blocks += [
                 Heading(view.titles.get(str(estimator)) + format_interval_suffix(part), 3),
                 pivot_estimates(part, keys, "estimand", "estimand", view.titles),
@@ -61,7 +107,7 @@ def _build_estimates(view: ResultView) -> Iterator[Block]:
             ]
             selected = contrasts[(contrasts["by"] == by) & (contrasts["estimator"] == estimator)]
             blocks += _build_contrasts(selected, keys, view) if len(selected) else ()
-        yield Details(f"Effects by {by}{view.suffix}", blocks)
+        yield Details(f"Effects by {by}{view.suffix}{population}", blocks)
     if len(view.tables["joined"]):
         yield Details("Test scores beside the effects" + view.suffix, list(_build_joined(view)))
 
@@ -76,6 +122,7 @@ def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> I
             "A model without an interaction cannot show a difference, so each p-value is the larger "
             "of the refits' and that of AIPW, or 1 if their estimates disagree in direction."
         )
+    rows = _drop_repeated_learners(rows)
     grid = pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
     p_values = rows["p_value"].to_numpy().reshape(len(grid.rows), -1)
     cells = [

@@ -47,7 +47,7 @@ from heldout.registry.resolution import Spec, resolve, resolve_all
 from heldout.training.trained import check_learner
 
 ESTIMATORS = {e.name: e for e in (Standardization(), Ipw(), Aipw(), Tmle())}
-_DEFAULT_REFIT_COUNT = 1000
+_DEFAULT_REFIT_COUNT, _MIN_REFIT_COUNT = 1000, 100
 
 
 class _Estimates(NamedTuple):
@@ -136,6 +136,11 @@ class OutcomeRegression:
         ]
         if replicates and replicates.resampler.plugin.caveat:
             caveats.append(replicates.resampler.plugin.caveat)
+        if replicates and (count := replicates.resampler.plugin.replicates) < _MIN_REFIT_COUNT:
+            caveats.append(
+                f"Standardization's limits come from only {count} refits, so they tend to be too "
+                f"narrow. Give `refit_resampler` at least {_MIN_REFIT_COUNT} replicates."
+            )
         functions = resolve_all("estimand", estimands, sample.outcome)
         by_size = sorted(completed_groups, key=lambda group: -group.members.sum())
         references = {group.by: group.label for group in reversed(by_size)}
@@ -254,23 +259,41 @@ class OutcomeRegression:
                     s.stage: s.rows for s in cohort.flow if s.kind == "excluded" and s.rows
                 },
             },
-            "adjust": self._covariates,
+            "adjust": self._list_adjusted(),
+            "omitted_covariates": [
+                {"learner": label, "covariates": names}
+                for label, names in self._find_omitted_covariates().items()
+                if names
+            ],
             "estimands": list(map(describe_plugin, self.estimands)),
             "estimators": [estimator.name for estimator in self.estimators],
             "propensity_learner": describe_plugin(problem.propensity_learner),
             "refit_resampler": describe_plugin(replicates.resampler if replicates else None),
         }
 
-    @property
-    def _covariates(self) -> list[str]:
-        return self.problem.exposure.select_covariates(self.cohort.sample.x).names
+    def _find_omitted_covariates(self) -> dict[str | None, list[str]]:
+        """Return the covariates that each model lacks, by label. None is the propensity model."""
+        problem, sample, exposure = self.problem, self.problem.cohort.sample, self.problem.exposure
+        used: dict[str | None, Sequence[str]] = {}
+        if any(estimator.uses_learners for estimator in self.estimators):
+            known = select_known_outcomes(sample)
+            used |= {learner.label: check_learner(learner, known) for learner in problem.learners}
+        if not all(estimator.needs_refits for estimator in self.estimators):
+            covariates = exposure.build_propensity_sample(sample)
+            used[None] = check_learner(problem.propensity_learner, covariates)
+        return {k: [n for n in exposure.covariates if n not in names] for k, names in used.items()}
+
+    def _list_adjusted(self) -> list[str]:
+        """Return the covariates that at least one model uses."""
+        omitted = self._find_omitted_covariates().values()
+        return [n for n in self.problem.exposure.covariates if any(n not in o for o in omitted)]
 
     def _list_caveats(self) -> Iterator[str]:
         name, (unexposed, *exposed) = self.problem.exposure.name, self.problem.exposure.labels
         yield (
             f"These contrasts compare {format_list((f'{name} = {k}' for k in exposed), 20)} with "
             f"{name} = {unexposed}, standardized "
-            f"over {', '.join(self._covariates) or 'no covariates'}. They are causal only under "
+            f"over {', '.join(self._list_adjusted()) or 'no covariates'}. They are causal only under "
             "consistency, exchangeability, positivity, no interference and a well-defined "
             "intervention, with pre-exposure covariates only (no mediators or colliders). Good "
             "prediction does not test that."

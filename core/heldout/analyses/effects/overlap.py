@@ -1,9 +1,11 @@
 """Overlap and covariate balance between the exposed and the unexposed."""
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from heldout.analyses.effects.estimator import EffectProblem
+from heldout.analyses.effects.populations import TILT_GRADIENTS
 from heldout.analyses.effects.propensity import PropensityFit
 from heldout.analyses.effects.weighting import build_weighting
 from heldout.analyses.output import stack_by_key
@@ -42,7 +44,15 @@ def _compare_level(
         "group": _GROUPS,
         "n": membership.sum(axis=1).astype(np.int64),
         "effective_n": [compute_effective_size(weights) for weights in after],
-        "bounded": (membership @ weighting.shortfall.any(axis=0)).astype(np.int64),
+        "bounded": weighting.is_bounded.sum(axis=1),
+    }
+    overlap |= dict(zip(_QUANTILES, quantiles.T, strict=True))
+    rows = np.arange(len(covariates))
+    unrepresented = {
+        f"unrepresented_{name}": build_weighting(
+            attrs.evolve(problem, population=name), fit, level
+        ).compute_unrepresented(rows)
+        for name in TILT_GRADIENTS
     }
     histograms = [
         pd.DataFrame({"group": group, "lower": _EDGES[:-1], "upper": _EDGES[1:]}).assign(
@@ -51,7 +61,7 @@ def _compare_level(
         for group, weights in zip(_GROUPS, before, strict=True)
     ]
     return {
-        "overlap": pd.DataFrame(overlap | dict(zip(_QUANTILES, quantiles.T, strict=True))),
+        "overlap": pd.DataFrame(overlap | unrepresented),
         "propensities": pd.concat(histograms, ignore_index=True),
         "balance": _build_balance_table(covariates, before, after),
     }

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
-from heldout.analyses.effects.sentences import describe_comparison
+from heldout.analyses.effects.sentences import describe_comparison, get_population_title
+from heldout.analyses.effects.weighting import MAX_UNREPRESENTED
 from heldout.analyses.view import ResultView
 from heldout.reporting import canvas, facets
 from heldout.reporting.canvas import GREY, create_panels
@@ -47,9 +48,15 @@ def plot_effects(view: ResultView) -> Figure:
             draw_intervals(panel, rows, view.learners, offset=offset, marker=marker)
         positions = table["learner"].map(view.learners.index) + table["estimator"].map(offsets)
         draw_numbers(panel, positions.tolist(), table)
-        if declarations[label]["contrast"]:
+        if table["estimate"].isna().all():
+            is_withheld = (table["unrepresented"] > MAX_UNREPRESENTED).any()
+            text = "Withheld for poor overlap" if is_withheld else "Not estimable"
+            panel.text(0.5, 0.5, text, transform=panel.transAxes, ha="center", size=9)
+            panel.set_xticks([])
+        elif declarations[label]["contrast"]:
             canvas.draw_reference_line(panel, x=float(declarations[label]["ratio"]))
     add_marker_legend(figure, {view.titles.get(e): ESTIMATORS[e].marker for e in estimators})
+    canvas.add_note(figure, f"Population: {get_population_title(view.study)}.")
     return figure
 
 
@@ -60,6 +67,8 @@ def plot_overlap(view: ResultView) -> Figure:
     figure, axes = create_panels(titles, 2, (4.3, 3.3), sharex=False, sharey=False)
     for level, panels in zip(levels, batched(axes, column_count, strict=True), strict=True):
         _draw_propensities(panels[0], histograms[histograms["level"] == level])
+        condition = ", given one of these two levels" * (len(levels) > 1)
+        panels[0].set_xlabel(f"Propensity{condition}", fontsize=9)
         if len(balance):
             _draw_balance(panels[1], balance[balance["level"] == level])
     if (term_count := len(balance) // len(levels)) > _MAX_ROWS:
@@ -79,7 +88,6 @@ def _draw_propensities(axes: Axes, histograms: pd.DataFrame) -> None:
         percentages, edges = 100 * sign * rows["share"], np.append(rows["lower"], 1)
         axes.stairs(percentages, edges, fill=True, color=GREY, alpha=0.7 + sign / 4)
     axes.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
-    axes.set_xlabel("Propensity", fontsize=9)
     axes.set_ylabel("% of unexposed (down), of exposed (up)", fontsize=9)
 
 
@@ -89,5 +97,6 @@ def _draw_balance(axes: Axes, balance: pd.DataFrame) -> None:
     for name, style in _BALANCE_STYLES.items():
         axes.plot(balance[name], range(len(balance)), **style)
     set_row_labels(axes, balance["term"].tolist())
-    canvas.draw_reference_line(axes, x=0)
+    for threshold in (-0.1, 0.1):
+        canvas.draw_reference_line(axes, x=threshold)
     axes.set_xlabel("Standardized difference", fontsize=9)

@@ -1,11 +1,14 @@
 """The findings and the methods text of the effects."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
+from heldout.analyses.effects.populations import TILT_GRADIENTS, Population
 from heldout.analyses.effects.weighting import MAX_UNREPRESENTED
 from heldout.analyses.view import ResultView
 from heldout.errors import format_count, format_list
@@ -17,11 +20,12 @@ from heldout.reporting.titles import format_plugin, format_resampler
 _MIN_REPORTED_UNREPRESENTED = 0.005
 # A standardized difference is a finding beyond two standard errors, within these limits.
 _IMBALANCE_LIMITS = (0.1, 0.25)
+_RESTRICT_ROWS = "Restrict the rows to those whose outcome can be observed at either level."
 
 
 def describe_comparison(study: Mapping[str, Any], level: str) -> str:
-    """Return the exposure's name, with the two levels if it has more than two."""
-    if study["exposed"] is not None:
+    """Return the exposure's name, with the two levels unless it compares 1 with 0."""
+    if study["unexposed"] is None or (study["exposed"], study["unexposed"]) == (1, 0):
         return str(study["exposure"])
     return f"{study['exposure']} = {level} against {study['unexposed']}"
 
@@ -50,11 +54,27 @@ def describe_population(study: Mapping[str, Any], level: str | None = None) -> s
     return prefixes[study["population"]] + text
 
 
+def get_population_title(study: Mapping[str, Any]) -> str:
+    """Return a short noun phrase for the population, for a heading or a figure."""
+    titles = {
+        "all": "all rows",
+        "exposed": "each exposed group" if study["exposed"] is None else "the exposed",
+        "unexposed": "the unexposed",
+        "overlap": "the overlap population",
+    }
+    return titles[study["population"]]
+
+
+def select_main_estimand(study: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the first estimand that is a contrast or, if there is none, the first."""
+    estimands: list[Mapping[str, Any]] = study["estimands"]
+    return next((e for e in estimands if e["declares"]["contrast"]), estimands[0])
+
+
 def describe_effects(view: ResultView) -> Iterator[str]:
     """Yield the first contrast by each estimator, for each level of one horizon's view."""
-    effects, estimands = view.tables["effects"].dropna(subset="estimate"), view.study["estimands"]
-    contrasts = [estimand["label"] for estimand in estimands if estimand["declares"]["contrast"]]
-    label = (contrasts or [estimand["label"] for estimand in estimands])[0]
+    effects = view.tables["effects"].dropna(subset="estimate")
+    label = (estimand := select_main_estimand(view.study))["label"]
     for _, rows in effects[effects["estimand"] == label].groupby(
         ["level", "estimator"], sort=False
     ):
@@ -68,7 +88,8 @@ def describe_effects(view: ResultView) -> Iterator[str]:
         )
         has_learner = ESTIMATORS[first["estimator"]].uses_learners
         text += f" with {first['learner']}" * has_learner
-        if not contrasts:  # such as a number needed to treat, whose note explains its limits
+        # The note of a number needed to treat explains its limits.
+        if not estimand["declares"]["contrast"]:
             text += f" ({first['note']})" if first["note"] else ""
         elif len(rows) > 1 and has_learner:
             scale = np.fmax(values.abs().max(), first["scale"])
@@ -90,9 +111,14 @@ def describe_poor_overlap(view: ResultView) -> Iterator[str]:
             "for which the weighting estimators' limits are widened"
         )
         outcome = " with a known outcome" * bool(study["effect_rows"]["missing_outcomes"])
+        overlap = view.tables["overlap"][view.tables["overlap"]["level"] == level]
+        by_level = overlap[f"unrepresented_{study['population']}"]
+        labels = compress([study["unexposed"], level], by_level >= by_level.max() / 4)
+        condition = " or ".join(f"where {study['exposure']} = {label}" for label in labels)
         yield (
             f"{consequence}: {proportion:.1%} of the population ({study['population']}) has no "
-            f"comparable rows{outcome} at one of the two levels. {_suggest_populations(view)}"
+            f"comparable rows{outcome} {condition}. "
+            f"{_suggest_populations(overlap, study['population'])}"
         )
     subgroups = view.tables["subgroup_effects"]
     withheld = subgroups[subgroups["unrepresented"] > MAX_UNREPRESENTED]
@@ -100,9 +126,10 @@ def describe_poor_overlap(view: ResultView) -> Iterator[str]:
         groups = dict.fromkeys(
             map("{} = {}".format, withheld["by"], withheld["group"], strict=True)
         )
+        advice = _RESTRICT_ROWS if study["population"] == "overlap" else 'Try population="overlap".'
         yield (
             f"Overlap is too poor where {format_list(groups, max_count=6)}, so an effect is "
-            f"withheld there. {_suggest_populations(view)}"
+            f"withheld there. {advice}"
         )
 
 
@@ -128,6 +155,14 @@ def describe_poor_balance(view: ResultView) -> Iterator[str]:
             )
 
 
+def describe_omitted_covariates(study: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a sentence for each model whose terms omit some of the covariates."""
+    for entry in study.get("omitted_covariates", ()):
+        label, names = entry["learner"], format_list(entry["covariates"], max_count=40)
+        model = "propensity model" if label is None else f"outcome model {label!r}"
+        yield f"The {model} does not adjust the effect for {names}, which its terms omit."
+
+
 def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
     estimators = " and by ".join(ESTIMATORS[name].description for name in study["estimators"])
     scenarios = (
@@ -142,6 +177,7 @@ def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
     )
     level = None if study["exposed"] is None else str(study["exposed"])
     yield f"It describes {describe_population(study, level)}."
+    yield from describe_omitted_covariates(study)
     if censoring := study.get("effect_censoring"):
         yield f"Its censoring weights came from {describe_censoring(censoring)}."
     if study["refit_resampler"] is not None:
@@ -160,9 +196,14 @@ def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
         yield "The weighting estimators' intervals came from their influence functions."
 
 
-def _suggest_populations(view: ResultView) -> str:
-    names = {"all": ["exposed", "unexposed", "overlap"], "overlap": []}
-    options = [f'"{name}"' for name in names.get(view.study["population"], ["overlap"])]
+def _suggest_populations(overlap: pd.DataFrame, population: Population) -> str:
+    """Name the populations that are better represented. `overlap` has one level's rows."""
+    totals = {name: overlap[f"unrepresented_{name}"].sum() for name in TILT_GRADIENTS}
+    options = [
+        f'"{name}" ({total:.1%} unrepresented)'
+        for name, total in totals.items()
+        if total < min(totals[population], MAX_UNREPRESENTED)
+    ]
     if not options:
-        return "Restrict the rows to those whose outcome can be observed at either level."
-    return f"Set `population` to one that the data can support: try {' or '.join(options)}."
+        return _RESTRICT_ROWS
+    return f"Set `population` to one that the data support better: {' or '.join(options)}."

@@ -184,11 +184,13 @@ def _fit_all_rows(
         scenarios, weights = scenarios[:, weights > 0], weights[weights > 0]
         by_row = np.column_stack([*scenarios, scenarios[1] - scenarios[0]])
         sds = Scaling.learn(by_row, weights / weights.mean()).sd
+        # A linear model's differences are equal, up to rounding error.
+        is_varying = np.ptp(by_row, axis=0) > 1e-12 * np.abs(scenarios).max()
         means.append(
             ScenarioMeans(
                 _average_rows(scenarios, weights),
                 _list_notes(model, scenarios),
-                spread=np.where(np.ptp(by_row, axis=0) > 0, sds, 0.0),
+                spread=np.where(is_varying, sds, 0.0),
                 row_values=row_values if target.group is None else {},
             )
         )

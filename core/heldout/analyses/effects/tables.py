@@ -11,6 +11,7 @@ import pandas as pd
 from heldout.analyses.effects.estimator import EffectProblem, ScenarioMeans
 from heldout.analyses.effects.exposure import Exposure
 from heldout.analyses.effects.limits import Effect, estimate_effect
+from heldout.analyses.effects.populations import TILT_GRADIENTS
 from heldout.analyses.effects.targets import Target
 from heldout.contracts.estimand import Estimand
 from heldout.contracts.plugin import LabelledPlugin
@@ -22,6 +23,7 @@ from heldout.stats.survey import SurveyDesign
 _KEYS = "learner estimator level population estimand"
 _EFFECT_COLUMNS = f"{_KEYS} estimate se lower upper percentile_lower percentile_upper note"
 _ROW_VALUES = ("propensity", "weight", "predicted_unexposed", "predicted_exposed")
+UNREPRESENTED_COLUMNS = [f"unrepresented_{name}" for name in TILT_GRADIENTS]
 COLUMNS = {
     "effects": f"{_EFFECT_COLUMNS} unrepresented",
     "subgroup_effects": f"by group {_EFFECT_COLUMNS} unrepresented n",
@@ -30,7 +32,9 @@ COLUMNS = {
     ),
     "effect_predictions": f"learner estimator level row exposure {' '.join(_ROW_VALUES)}",
     "joined": "learner estimator level",
-    "overlap": "level group n effective_n bounded min q25 median q75 max",
+    "overlap": (
+        f"level group n effective_n bounded min q25 median q75 max {' '.join(UNREPRESENTED_COLUMNS)}"
+    ),
     "propensities": "level group lower upper share",
     "balance": "level term unweighted weighted",
     "instability": "learner row fitted variance",

@@ -9,7 +9,7 @@ import pandas as pd
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.output import AnalysisOutput
-from heldout.analyses.participants.blocks import build_participant_blocks
+from heldout.analyses.participants.blocks import build_participant_blocks, describe_effect_rows
 from heldout.analyses.participants.characteristics import (
     CHARACTERISTIC_COLUMNS,
     build_characteristics_table,
@@ -77,5 +77,6 @@ def _describe_methods(view: ResultView) -> Iterator[str]:
             if reasons
             else f"All {rows} were analysed."
         )
+    yield from describe_effect_rows(view)
     if design := [f"{title} ({study[k]})" for k, title in _DESIGN_TITLES.items() if study[k]]:
         yield f"The analysis took account of {format_list(design)}."

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.analyses.view import ResultView
+from heldout.errors import format_count
 from heldout.reporting.blocks import (
     UNDEFINED,
     Block,
@@ -32,6 +33,7 @@ def build_participant_blocks(view: ResultView) -> Iterator[Block]:
     is_by_column = table["kind"] == "missing"
     flow = table.assign(stage=stages)[["stage", "rows", "events"]]
     yield build_grid(flow[~is_by_column].dropna(axis="columns", how="all"), view.titles)
+    yield from describe_effect_rows(view)
     if view.outcome.has_follow_up:
         yield "Events are counted over all follow-up, and not only by a horizon."
     if is_by_column.any():
@@ -44,6 +46,13 @@ def build_participant_blocks(view: ResultView) -> Iterator[Block]:
         blocks: list[Block] = [grid, "Percentages are of the values that are present, unweighted."]
         is_long = len(grid.rows) > _MAX_UNFOLDED_ROWS
         yield from [Details("All variables", blocks)] if is_long else blocks
+
+
+def describe_effect_rows(view: ResultView) -> Iterator[str]:
+    """Yield a sentence if the effects have other rows than the scores."""
+    flow, rows = view.tables["flow"], view.study.get("effect_rows")
+    if rows and rows["count"] != flow.loc[flow["kind"] == "analysed", "rows"].iloc[0]:
+        yield f"These counts are for the scores. The effects use {format_count(rows['count'])}."
 
 
 def _build_characteristics_grid(table: pd.DataFrame) -> Grid:

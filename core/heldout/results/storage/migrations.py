@@ -123,6 +123,9 @@ def _add_effect_keys(tables: Mapping[str, pd.DataFrame], study: dict[str, Any]) 
             if "estimand" in table:
                 table.insert(index + 1, "population", "all")
                 table["unrepresented"] = np.nan
+    if (overlap := tables.get("overlap")) is not None:
+        for population in ("all", "exposed", "unexposed", "overlap"):
+            overlap[f"unrepresented_{population}"] = np.nan
 
 
 def _add_columns(files: _Files, stem: str, **columns: Any) -> None:

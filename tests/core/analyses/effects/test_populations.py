@@ -150,7 +150,12 @@ def test_poor_overlap_withholds_the_effect_and_leads_the_findings():
     assert result.effects.note.str.startswith("withheld for poor overlap").all()
     first_finding = " ".join(repr(result).split("\n- ")[1].split())
     assert first_finding.startswith("The effect of exposed is withheld")
-    assert "`population`" in first_finding
+    assert "no comparable rows where exposed = 1." in first_finding
+    assert '"exposed" (0.0% unrepresented)' in first_finding
+    assert '"unexposed"' not in first_finding
+    assert result.overlap.unrepresented_all.sum() == pytest.approx(result.effects.unrepresented[0])
+    texts = result.plot("effects").findobj(lambda artist: hasattr(artist, "get_text"))
+    assert "Withheld for poor overlap" in [text.get_text() for text in texts]
     result = estimate_effects(data, estimators="aipw", population="exposed")
     assert result.effects.lower.notna().all()
     assert "Overlap" not in repr(result)
