@@ -24,8 +24,9 @@ def test_logistic_scores_match_glm(cycles):
 
 
 def test_means_match_glm_and_rpart(cycles):
+    complete = cycles[1].dropna(subset=NHANES["outcome"])  # the rows that R averaged over
     result = run_study(
-        cycles[1], **NHANES, learners=["logistic", LEARNERS[2]], exposure="smoker_indicator"
+        complete, **NHANES, learners=["logistic", LEARNERS[2]], exposure="smoker_indicator"
     )
     means = result.joined[["mean_unexposed", "mean_exposed"]]
     np.testing.assert_allclose(
