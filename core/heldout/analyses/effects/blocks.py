@@ -39,8 +39,8 @@ def build_blocks(view: ResultView) -> Iterator[Block]:
     if len(overlap := view.tables["overlap"]):
         yield Heading("Overlap", 2)
         yield (
-            "Each group's size, its effective size after weighting, how many of its weights reached "
-            "their bound, and the quantiles of its propensities."
+            "Each group's size, its effective size after weighting, how many of its weights "
+            "reached their bound, and the quantiles of its propensities."
         )
         keys = _list_keys(view, "group")
         table = overlap[[*keys, *overlap.columns.drop(["level", "group", *UNREPRESENTED_COLUMNS])]]
@@ -119,8 +119,8 @@ def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> I
     )
     if ESTIMATORS[rows["estimator"].iloc[0]].needs_refits:
         yield (
-            "A model without an interaction cannot show a difference, so each p-value is the larger "
-            "of the refits' and that of AIPW, or 1 if their estimates disagree in direction."
+            "A model without an interaction cannot show a difference, so each p-value is the "
+            "larger of the refits' and that of AIPW, or 1 if their estimates disagree in direction."
         )
     rows = _drop_repeated_learners(rows)
     grid = pivot_estimates(rows, keys, "estimand", "estimand", view.titles)

@@ -112,7 +112,7 @@ def _collect_errors(
     weights = weighting.row_weights[rows] * observed.censoring_weights
     factors = unrepresented * (_BIAS_FACTOR * unrepresented + _TAIL_FACTOR / len(rows) ** 0.5)
     added = factors * np.cov(observed.y, aweights=weights, ddof=0)
-    # A proportion u cannot move a mean, and so its limits, by more than u times the outcome's range.
+    # A proportion u biases a mean by at most u times the outcome's range, so no limit moves more.
     y = problem.cohort.sample.y
     max_bias = unrepresented * (1 if problem.is_risk else np.nanmax(y) - np.nanmin(y))
     variances = np.diag(_estimate_covariance(problem, [errors]))

@@ -292,8 +292,8 @@ class OutcomeRegression:
         name, (unexposed, *exposed) = self.problem.exposure.name, self.problem.exposure.labels
         yield (
             f"These contrasts compare {format_list((f'{name} = {k}' for k in exposed), 20)} with "
-            f"{name} = {unexposed}, standardized "
-            f"over {', '.join(self._list_adjusted()) or 'no covariates'}. They are causal only under "
+            f"{name} = {unexposed}, standardized over "
+            f"{', '.join(self._list_adjusted()) or 'no covariates'}. They are causal only under "
             "consistency, exchangeability, positivity, no interference and a well-defined "
             "intervention, with pre-exposure covariates only (no mediators or colliders). Good "
             "prediction does not test that."

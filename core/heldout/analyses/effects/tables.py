@@ -33,7 +33,8 @@ COLUMNS = {
     "effect_predictions": f"learner estimator level row exposure {' '.join(_ROW_VALUES)}",
     "joined": "learner estimator level",
     "overlap": (
-        f"level group n effective_n bounded min q25 median q75 max {' '.join(UNREPRESENTED_COLUMNS)}"
+        "level group n effective_n bounded min q25 median q75 max "
+        + " ".join(UNREPRESENTED_COLUMNS)
     ),
     "propensities": "level group lower upper share",
     "balance": "level term unweighted weighted",
