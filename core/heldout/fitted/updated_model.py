@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from heldout.arrays import LazySequence
+from heldout.arrays import LazySequence, Mask
 from heldout.contracts.calibrator import Calibrator, Link
 from heldout.contracts.equation import Equation
 from heldout.contracts.learner import Learner, Model
@@ -149,7 +149,19 @@ class EarlierGuard(ReuseGuard):
     def anonymize(self, include_sketch: bool = True) -> ReuseGuard:
         return attrs.evolve(self, fingerprints=None, sketch=self.sketch if include_sketch else None)
 
-    def check(self, cohort: Cohort, argument: str, remedy: str, allow: bool = False) -> ReuseCheck:
-        check = super().check(cohort.select(self.predictors), argument, remedy, allow)
+    def find_matches(self, cohort: Cohort) -> Mask | None:
+        return super().find_matches(cohort.select(self.predictors))
+
+    def check(
+        self,
+        cohort: Cohort,
+        argument: str,
+        remedy: str,
+        allow: bool = False,
+        max_match_count: int | None = None,
+    ) -> ReuseCheck:
+        check = super().check(
+            cohort.select(self.predictors), argument, remedy, allow, max_match_count
+        )
         sample = cohort.sample.take(np.isin(cohort.rows, check.cohort.rows))
         return check._replace(cohort=attrs.evolve(check.cohort, roles=cohort.roles, sample=sample))

@@ -11,7 +11,7 @@ from heldout.arrays import Mask
 from heldout.data.cohort import Cohort, FlowStage
 from heldout.errors import ReuseError, format_count
 from heldout.guard.fingerprints import Fingerprints, Overlap
-from heldout.guard.hashing import sort_hashes
+from heldout.guard.hashing import hash_cohort, sort_hashes
 from heldout.guard.sketch import Sketch
 from heldout.messages import Note
 from heldout.state import savable
@@ -116,6 +116,12 @@ class ReuseGuard:
         return ReuseCheck(
             cohort, Note("data", "reuse", " ".join([text, *caveat.split()])), is_reused
         )
+
+    def find_matches(self, cohort: Cohort) -> Mask | None:
+        """Return the mask of rows that equal a used row, or None without `fingerprints`."""
+        if self.fingerprints is None:
+            return None
+        return np.isin(cohort.compute_once(hash_cohort), self.fingerprints.rows)
 
     def is_same_table(self, cohort: Cohort) -> bool:
         """Return whether `cohort` holds all the used rows and no others."""

@@ -27,7 +27,6 @@ from heldout.fitted.reference import (
     Reference,
     compute_distances,
 )
-from heldout.guard.hashing import hash_cohort
 lazy from heldout.api.normative.deviation_plot import plot_deviations
 
 _FALSE_DISCOVERY_RATE = 0.05
@@ -177,8 +176,7 @@ def _guard_rows(
     for guards in zip(*(model.select_guards() for model in models), strict=True):
         votes = np.zeros(len(cohorts[0].frame))
         for guard, cohort in zip(guards, cohorts, strict=True):
-            if guard.fingerprints is not None:
-                is_match = np.isin(cohort.compute_once(hash_cohort), guard.fingerprints.rows)
+            if (is_match := guard.find_matches(cohort)) is not None:
                 votes[cohort.rows] += np.where(is_match, 1, -1)
         max_match_count = int((votes[cohorts[0].rows] >= 0).sum())
         checks.append(guards[0].check(cohorts[0], "data", remedy, allow, max_match_count))
@@ -254,7 +252,7 @@ def _test_group(
     size = max(_NOMINAL_SHARE * (1 - _NOMINAL_SHARE) / max(variance, 1e-9) - 1, 1)
     counts = np.nan_to_num(shares * n).round()
     tails = scipy.stats.betabinom.sf(counts - 1, n, size * expected, size * (1 - expected))
-    p_values = np.where(n > 0, (2 * tails).clip(0, 1), np.nan)
+    p_values = np.where(n > 0, np.clip(2 * tails, 0, 1), np.nan)
     means = rows.clip(-MAX_Z, MAX_Z).groupby(people[group.members]).mean()
     # A few people may vary less than the reference does by chance.
     standard_errors = np.sqrt(np.fmax(means.var().to_numpy(), 1) / n.clip(1) + shared_error)
