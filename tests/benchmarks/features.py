@@ -91,9 +91,9 @@ FOREST = {"name": "forest", "trees": 100}
 API_FEATURES = {
     "logistic": partial(run_fit, "logistic"),
     "elastic_net": partial(run_fit, "elastic_net"),
-    "boosting": partial(run_fit, "boosting"),
+    "boosting": partial(run_fit, {"name": "boosting", "rounds": 140}),
     "rff": partial(run_fit, "rff"),
-    "neural_net": partial(run_fit, "neural_net"),
+    "neural_net": partial(run_fit, {"name": "neural_net", "epochs": 140}),
     "forest": partial(run_fit, FOREST),
     "stack": partial(run_fit, {"name": "stack", "learners": ["logistic", "tree"]}),
     "shash": partial(run_fit, "shash", outcome="sbp"),

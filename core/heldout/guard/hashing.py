@@ -77,7 +77,7 @@ def hash_other_columns(cohort: Cohort) -> Iterator[tuple[str, Hashes]]:
     used = {name.casefold() for name in names if name}
     others = (item for item in cohort.frame.items() if str(item[0]).casefold() not in used)
     for (name, series), _ in zip(others, range(_MAX_OTHER_COLUMNS), strict=False):
-        yield str(name).casefold(), _hash_cells(series.iloc[cohort.rows])
+        yield str(name).casefold(), _hash_cells(series)[cohort.rows]
 
 
 def _hash_cells(series: pd.Series[Any]) -> Hashes:
@@ -95,7 +95,9 @@ def _hash_numbers(numbers: Array, text: NDArray[Any]) -> Hashes:
     # Whole numbers keep their precision, since identifiers may exceed that of a float32.
     is_whole = numbers == np.rint(numbers)
     bits = np.where(is_whole, numbers.view(np.uint64), _get_float32_bits(numbers))
-    return np.asarray(np.where(np.isnan(numbers), pd.util.hash_array(text), bits), np.uint64)
+    if (is_missing := np.isnan(numbers)).any():
+        bits = np.where(is_missing, pd.util.hash_array(text), bits)
+    return np.asarray(bits, np.uint64)
 
 
 def _get_float32_bits(values: Array) -> NDArray[np.uint32]:

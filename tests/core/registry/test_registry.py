@@ -89,7 +89,10 @@ def test_ambiguous_name_requires_distribution_prefix(install):
         ({"name": "forest", "tree": 3}, "no option 'tree'. Did you mean 'trees'"),
         ({"name": "forest", "trees": "many"}, "'trees' of the learner 'forest' must be int"),
         ({"name": "forest", "trees": 0}, "'trees' must be >= 1"),
-        ({"name": "neural_net", "hidden": [8, 1.5]}, r"must be Sequence\[int\]; got \[8, 1.5\]"),
+        (
+            {"name": "neural_net", "hidden": [8, 1.5]},
+            r"must be Sequence\[int\] \| None; got \[8, 1.5\]",
+        ),
         ({"trees": 3}, "needs a 'name'"),
         (["tree", "tree"], "distinct 'label'"),
         ([], "at least one learner"),

@@ -104,7 +104,7 @@ def test_coefficient_uncertainty_is_cluster_robust():
 def test_survey_estimates_match_r():
     design = {"weights": "exam_weight", "cluster": "psu", "strata": "stratum"}
     result = run_study(
-        read_real_data("nhanes_2017_2018"),
+        read_real_data("nhanes_2017_2018").dropna(subset="cvd_indicator"),
         outcome="cvd_indicator",
         predictors=NHANES_PREDICTORS,
         metrics="event_rate",

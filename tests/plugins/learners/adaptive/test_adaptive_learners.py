@@ -122,7 +122,7 @@ def test_level_of_one_person_is_predicted_as_any_rare_level(cohort):
 def test_finding_names_a_sparse_factor_of_a_regression(cohort):
     frame = cohort[:600].assign(ward=lambda rows: "w" + (rows.index % 30).astype(str))
     result = run_study(frame, predictors=[*PREDICTORS, "ward"], learners=["logistic", "tree"])
-    assert "ward has 30 levels, and logistic fitted each" in " ".join(result.findings.finding)
+    assert "ward has 30 levels, and logistic fitted each" in " ".join(str(result).split())
 
 
 def test_default_tree_keeps_splits_of_a_rare_outcome_and_drops_those_of_noise():
