@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Sequence
+from typing import ClassVar
 
 import attrs
 
@@ -11,7 +12,14 @@ from heldout.state import savable
 
 
 class Calibrator(abc.ABC):
-    """A correction of predictions. Each outcome type supplies its own."""
+    """A correction of predictions. Each outcome type supplies its own.
+
+    Attributes:
+        min_unit_count: The fewest people that it should learn from. If positive, its note gives
+            their number.
+    """
+
+    min_unit_count: ClassVar[int] = 0
 
     @abc.abstractmethod
     def apply(self, prediction: Distribution) -> Distribution:

@@ -12,11 +12,8 @@ from heldout.data.features import Column
 from heldout.data.table import get_column
 from heldout.distributions.predictive import Distribution
 from heldout.fitted.open_schema import list_new_labels
-from heldout.outcomes.continuous.calibrators import ShashCalibrator
 from heldout.state import savable
 from heldout.training.trained import Uncertainty
-
-_MIN_UNIT_COUNT = 10
 
 
 @savable("calibration_map")
@@ -82,12 +79,12 @@ class CalibrationMap:
         for code, group in enumerate(describe_groups(self.by)):
             calibrator = self.calibrators[uncertainty][code]
             text = calibrator.describe()
-            if isinstance(calibrator, ShashCalibrator) and self.unit_counts:
+            if calibrator.min_unit_count and self.unit_counts:
                 count = self.unit_counts[code]
                 units = "person or cluster" if count == 1 else "people or clusters"
                 text += f", from {count:,} {units}"
-                if count < _MIN_UNIT_COUNT:
-                    text += f". That is too few: use {_MIN_UNIT_COUNT} or more"
+                if count < calibrator.min_unit_count:
+                    text += f". That is too few: use {calibrator.min_unit_count} or more"
             notes += [f"calibration{group} {text}"] * bool(text)
         return notes
 

@@ -31,6 +31,7 @@ _SHAPE_PRIOR_SD = 0.1
 class ShashCalibrator(Calibrator):
     """The SHASH distribution that the z-scores follow."""
 
+    min_unit_count = 10
     mu: float
     sigma: float
     epsilon: float
