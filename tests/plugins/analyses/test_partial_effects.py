@@ -76,7 +76,7 @@ def test_subset_of_rows_has_mean_of_whole_table(monkeypatch):
 
 @pytest.mark.parametrize(
     ("kind", "measure"),
-    [("binary", "odds_ratio"), ("linear", "difference"), ("poisson", "rate_ratio")],
+    [("binary", "odds_ratio"), ("linear", "difference"), ("poisson", "mean_ratio")],
 )
 def test_contrasts_scale_pooled_coefficients(kind, measure):
     data = simulate_outcomes(200)

@@ -32,7 +32,7 @@ def test_folds_with_different_distribution_families_are_pooled():
     best = {"name": "best_of", "learners": ["linear", "gaussian"]}
     data = simulate_cohort(150).assign(sbp=lambda d: d.sbp + 0.011 * (d.age - 50) ** 2)
     result = run_study(data, outcome="sbp", learners=[best], splitter="kfold", uncertainty="total")
-    assert result.notes.note.str.startswith("it chose").sum() > 1
+    assert result.notes.note.str.contains("folds, it chose").sum() > 1
     assert get_estimates(result.metrics)["best_of", "cover_95"] == pytest.approx(0.95, abs=0.04)
 
 

@@ -12,7 +12,7 @@ from heldout_plugins.analyses.equations import list_estimated_terms
 
 COLUMNS = "learner predictor low high measure estimate lower upper note"
 ALIASED_NOTE = "not identifiable: its terms are constant, or collinear with others"
-_MEASURES = {"identity": "difference", "log": "rate_ratio"}
+_MEASURES = {"identity": "difference", "log": "mean_ratio"}
 _MAX_DISCRETE_VALUES = 3
 
 
