@@ -29,6 +29,7 @@ def simulate_survey(n=600):
 
 
 @pytest.mark.parametrize(("outcome", "learner"), [("y", "logistic"), ("sbp", "gaussian")])
+@pytest.mark.usefixtures("two_cross_fittings")
 def test_results_are_invariant_to_weight_scale(outcome, learner):
     settings = DESIGN | {"outcome": outcome, "learners": [learner, "tree"], "exposure": "exposed"}
     settings |= {"estimators": ["standardization", "aipw", "tmle"], "uncertainty": "total"}
