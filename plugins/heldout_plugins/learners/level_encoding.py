@@ -14,10 +14,10 @@ import scipy
 import heldout
 from heldout import Array, Column, Features, Index, Predictive, Sample
 from heldout_plugins.learners.adaptive.likelihoods import create_likelihood
+from heldout_plugins.learners.trees.ensemble import MIN_SHAREABLE_LEAF
 
 MAX_PLAIN_LEVELS = 20
 _FOLD_COUNT = 10
-_MIN_LEVEL_ROWS = 5  # the mean of fewer would reveal a person's outcome in a saved fit
 _SIGNIFICANCE = 0.01
 
 
@@ -78,7 +78,8 @@ def _encode_training_rows(
         )
         is_informative = ratios > 0
         is_informative[0] |= len(indices) == len(sample.x.columns)  # a learner needs a column
-        is_common = np.bincount(levels)[levels, None] >= _MIN_LEVEL_ROWS
+        # The mean of fewer rows would reveal a person's outcome in a saved fit.
+        is_common = np.bincount(levels)[levels, None] >= MIN_SHAREABLE_LEAF
         values, ratios = is_common * residuals[:, is_informative], ratios[is_informative]
         tables[j] = _shrink_means(levels, values, weights, ratios, level_count)
         encoded[j] = np.empty_like(values)

@@ -1,6 +1,7 @@
 """The interface to the tree kernels: what each outcome kind splits on and keeps in leaves."""
 
 import abc
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ class TreeBuilder[T](abc.ABC):
             fold_trees.append(FoldTree(tree, *(self._sum_by_node(tree, leaves, w) for w in parts)))
         grown = self._grow_tree(counts)
         sums = self._sum_by_node(grown.tree, grown.row_leaves, weights)
-        variance = float(np.var(self._get_targets(), axis=0).sum())
+        variance = float(np.var(self._targets, axis=0).sum())
         is_kept = select_by_validation(grown.tree, sums, fold_trees, variance)
         return self._summarize(keep_splits(grown, is_kept), counts)
 
@@ -115,14 +116,15 @@ class TreeBuilder[T](abc.ABC):
     def _allocate_classes(self) -> Classes | None:
         return None
 
-    def _get_targets(self) -> Array:
-        """Return the columns whose squared error the splits lower, or the class indicators."""
+    @functools.cached_property
+    def _targets(self) -> Array:
+        """The columns whose squared error the splits lower, or the class indicators."""
         if self._sample.kind in ("binary", "multiclass"):
             return np.equal.outer(self._target, np.unique(self._target)).astype(np.float64)
         return self._target[:, None] - self._target.mean()
 
     def _sum_by_node(self, tree: Tree, leaves: Integers, weights: Array) -> Array:
-        return sum_by_node(tree, leaves, weights, self._get_targets())
+        return sum_by_node(tree, leaves, weights, self._targets)
 
     def _grow_tree(
         self, counts: Index, rng: Integers | None = None, depth: int | None = None
