@@ -137,9 +137,9 @@ def test_links_resolve(page):
 
 
 def test_generated_pages_are_current():
-    for name, expected in reference.build_pages().items():
-        actual = (ROOT / "docs" / name).read_text(encoding="utf-8")
-        assert actual == expected, "Run scripts/write_reference.py"
+    paths = reference.REFERENCE_DIRECTORY.glob("*.md")
+    actual = {path.name: path.read_text(encoding="utf-8") for path in paths}
+    assert actual == reference.build_pages(), "Run scripts/write_reference.py"
 
 
 def test_generated_pages_include_every_public_name():
@@ -148,7 +148,7 @@ def test_generated_pages_include_every_public_name():
     expected |= {f"stats.{name}" for name in heldout.stats.__all__}
     expected |= {f"testing.{name}" for name in heldout.testing.__all__}
     expected |= {"datasets.nhanes"}
-    assert expected <= set(re.findall(r"^### `(.+)`$", text, re.MULTILINE))
+    assert expected <= set(re.findall(r"^## `(.+)`$", text, re.MULTILINE))
 
 
 def collect_public_functions():
