@@ -29,7 +29,7 @@ class PluginWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Many rows were excluded, so a fit may not describe the table that it was given."""
+    """Rows or columns were excluded, or values were substituted, where no report says so."""
 
 
 def format_suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,9 @@
 """Notes and failures: what a run reports beside its numbers."""
 
+import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 import attrs
@@ -78,6 +80,11 @@ def report_failures(failures: Iterable[Failure], *, fatal: bool = False) -> list
     for failure in first_failures.values():
         warnings.warn(str(failure), PluginWarning, stacklevel=3)
     return list(first_failures.values())
+
+
+def warn_user(text: str, category: type[Warning]) -> None:
+    """Give a warning that points to the caller's line, however deep in heldout it arises."""
+    warnings.warn(text, category, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def join_notes(*notes: str) -> str:

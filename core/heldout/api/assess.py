@@ -22,6 +22,11 @@ from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
 from heldout.fitted.outcome_model import AVERAGE_LEVEL, OutcomeModel
+from heldout.fitted.unknown_levels import (
+    UnknownLevels,
+    accept_unknown_levels,
+    describe_unknown_levels,
+)
 from heldout.guard.copies import group_copies
 from heldout.imputation.multiple import impute_cohort, list_tables
 from heldout.messages import Failure, Note, report_failures
@@ -49,6 +54,7 @@ def assess(
     by: str | Sequence[str] | None = None,
     uncertainty: Uncertainty | None = None,
     average_over: str | Sequence[str] | None = None,
+    unknown_levels: UnknownLevels = "error",
     metrics: Spec | Sequence[Spec] | None = None,
     resampler: Spec | None = None,
     threshold: Thresholds = None,
@@ -74,6 +80,7 @@ def assess(
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
             By default, `Fit.uncertainty`.
         average_over: As in `Fit.predict`. The tables still have the rows' own levels.
+        unknown_levels: As in `Fit.predict`. The report counts those rows.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
         threshold: As in `Assessment`.
@@ -130,7 +137,9 @@ def assess(
     builder = ReportBuilder(list(fit.failures), to_names(by), len(fit.fitted), analyses)
     labels = dict[str, None]()
     frame, averaging_notes = _add_averaged_columns(frame, averaged)
-    for fitted in (model.accept_any_level(frame, averaged) for model in fit.fitted.values()):
+    for model in fit.fitted.values():
+        fitted = model.accept_any_level(frame, averaged)
+        fitted = accept_unknown_levels(fitted, frame, unknown_levels)
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -169,7 +178,10 @@ def assess(
             ]
         held_out = HeldOut.from_imputed(predictions, fit_notes)
         notes += [*copy_notes, *cohort.describe_exclusions(), *describe_missing_data(cohort)]
+        for text in describe_unknown_levels(fitted.averaged_columns, x):
+            notes.append(Note("data", "caveat", text))
         settings = attrs.asdict(roles) | {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
+        is_adapted = averaged or fitted.averaged_columns
         run = Run(
             evaluator=evaluator,
             testing=cohort,
@@ -178,7 +190,7 @@ def assess(
             labels=[name],
             output=AnalysisOutput(notes=notes, settings=settings),
             given_fits={
-                name: attrs.evolve(fit, fitted={roles.outcome: fitted}) if averaged else fit
+                name: attrs.evolve(fit, fitted={roles.outcome: fitted}) if is_adapted else fit
             },
         )
         builder.add(run, held_out)

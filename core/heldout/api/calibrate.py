@@ -9,6 +9,11 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.api.calibration_groups import (
+    accept_new_levels,
+    describe_numeric_grouping,
+    drop_fixed_cluster,
+)
 from heldout.api.update import add_predictors, update_model
 from heldout.contracts.calibrator import IdentityCalibrator
 from heldout.contracts.outcome_type import get_outcome_type
@@ -17,9 +22,9 @@ from heldout.data.class_labels import read_numbers
 from heldout.data.cohort import Cohort
 from heldout.data.features import Column
 from heldout.data.imputer_spec import is_multiple
-from heldout.data.roles import Roles, to_names
+from heldout.data.roles import to_names
 from heldout.data.sample import Sample, normalize_weights
-from heldout.data.table import ColumnNames, Table, get_column, has_column, read_table
+from heldout.data.table import Table, get_column, has_column, read_table
 from heldout.errors import DataError, SettingsError
 from heldout.execution.seeds import derive_learner_seed
 from heldout.execution.tasks import limit_threads
@@ -27,6 +32,11 @@ from heldout.fitted.calibration_map import CalibrationMap, describe_groups
 from heldout.fitted.fit import Fit
 from heldout.fitted.open_schema import list_labels, list_new_labels
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.unknown_levels import (
+    UnknownLevels,
+    accept_unknown_levels,
+    describe_unknown_levels,
+)
 from heldout.fitted.updated_model import EarlierGuard
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
@@ -39,7 +49,6 @@ from heldout.splitting.partition import Partition
 from heldout.training.cross_fitting import FoldJob, Outputs, TestFold, cross_fit, train_distribution
 from heldout.training.trained import UNCERTAINTY_SETTINGS, Trained, Uncertainty
 
-_MIN_SITE_LEVELS = 5
 _REUSE_REMEDY = "Calibrate on other rows, or on the whole training table, which is cross-fitted."
 _CONFORMAL_REMEDY = (
     "The guarantee of method='conformal' needs rows that took no part in fitting or calibrating "
@@ -62,6 +71,7 @@ def calibrate(
     *,
     add: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] | None = None,
+    unknown_levels: UnknownLevels = "error",
     ids_restart: bool | None = None,
     weights: str | Literal[False] | None = None,
     cluster: str | Literal[False] | None = None,
@@ -88,6 +98,8 @@ def calibrate(
         add: The columns of new predictors. The outcome is regressed on them and on the fit's
             linear predictor, in rows that the fit has not seen.
         categorical: The columns of `add` that are factors although they hold numbers.
+        unknown_levels: As in `Fit.predict`, for factors other than `by`. `Fit.notes` counts those
+            rows. It is not for `add`, "baseline" or "cox".
         ids_restart: As in `assess`.
         weights: The column of sampling weights, or False for none. By default the fit's, which
             `data` must then have.
@@ -122,11 +134,16 @@ def calibrate(
     _check_added_columns(frame, to_names(add))
     for name, original in fit.fitted.items():
         is_update = _check_method(original, method, by, to_names(add), to_names(categorical))
+        if is_update and unknown_levels != "error":
+            raise SettingsError(
+                "With `add`, or with method='baseline' or 'cox', every row needs the fit's own "
+                f"linear predictor; got {unknown_levels=}. Recode or drop rows with a new level."
+            )
         if is_update:
             original = original.add_levels(frame)
             fitted, added = add_predictors(original, frame, to_names(add), to_names(categorical))
         else:
-            fitted, grouping = _accept_new_levels(original, frame, by)
+            fitted, grouping = accept_new_levels(original, frame, by)
         roles, notes = fitted.adapt_roles(
             frame, design, ids_restart=ids_restart, censoring_learner=censoring_learner
         )
@@ -138,20 +155,22 @@ def calibrate(
             )
         roles = roles if imputer is None else attrs.evolve(roles, imputer=imputer)
         if not is_update and method != "conformal":
-            roles = _drop_fixed_cluster(roles, frame, grouping)
-        cohort = fitted.schema.read_cohort(frame, roles, fitted.group_columns)
+            roles = drop_fixed_cluster(roles, frame, grouping)
+        adapted = accept_unknown_levels(fitted, frame, unknown_levels)
+        cohort = adapted.schema.read_cohort(frame, roles, fitted.group_columns)
         cohort, is_training_table, guard_notes = _guard_rows(fitted, cohort, method)
         texts = [*code_notes, *(note.text for note in notes), *guard_notes]
+        texts += describe_unknown_levels(adapted.averaged_columns, cohort.sample.x)
         if not is_update:
             _guard_repeated_calibration(fitted, cohort, grouping)
-            texts += _describe_numeric_grouping(fitted, cohort, grouping)
+            texts += describe_numeric_grouping(fitted, cohort, grouping)
         fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
         with limit_threads(fitted.learner.plugin.requires):
             if is_update:
                 calibrated[name] = update_model(original, fitted, cohort, added, method)
                 continue
-            scored = _predict_held_out(fitted, cohort, is_training_table, method)
+            scored = _predict_held_out(adapted, cohort, is_training_table, method)
             calibration = _fit_calibration(cohort, scored, grouping, method)
         steps = fitted.calibrations
         calibrated[name] = attrs.evolve(
@@ -239,72 +258,6 @@ def _guard_repeated_calibration(
         for guard in fitted.guards:
             if guard.purpose == "calibrate":
                 guard.check(cohort, "data", _REPEAT_REMEDY)
-
-
-def _describe_numeric_grouping(
-    fitted: OutcomeModel, cohort: Cohort, grouping: Column | None
-) -> list[str]:
-    """Return a note if `by` names groups that the model reads as a quantity."""
-    if grouping is None or grouping.name not in cohort.sample.x.names:
-        return []
-    index = cohort.sample.x.names.index(grouping.name)
-    width = fitted.training_range.high[index] - fitted.training_range.low[index]
-    if fitted.get_factor(grouping.name) is not None or not width > 1:
-        return []
-    return [
-        f"`by` is {grouping.name!r}, which the model reads as a quantity. If its numbers are "
-        "codes, refit with it in `categorical`"
-    ]
-
-
-def _accept_new_levels(
-    original: OutcomeModel, frame: pd.DataFrame, by: str | None
-) -> tuple[OutcomeModel, Column | None]:
-    """Return a model that predicts the grouping column's new levels, and its earlier levels."""
-    names, fitted = ColumnNames(frame), original.add_levels(frame)
-    candidates = names.resolve_all([*fitted.roles.predictors, *fitted.group_columns])
-    name = _find_new_site(original, frame, candidates) if by is None else names.resolve(by)
-    if name is None:
-        return fitted, None
-    factor = fitted.get_factor(name)
-    if factor is not None and (new := list_new_labels(factor, get_column(frame, name))):
-        fitted = fitted.adapt_levels(name, new)
-    calibrations = tuple(
-        step.add_levels(frame) if step.by and step.by.name == name else step
-        for step in fitted.calibrations
-    )
-    grouping = _get_grouping(original, name) or Column(name, ())
-    return attrs.evolve(fitted, calibrations=calibrations), grouping
-
-
-def _get_grouping(fitted: OutcomeModel, name: str) -> Column | None:
-    """Return the levels of `name` that the model predicts, if it reads that column as a factor."""
-    groupings = (step.by for step in reversed(fitted.calibrations))
-    return next((c for c in groupings if c and c.name == name), None) or fitted.get_factor(name)
-
-
-def _find_new_site(fitted: OutcomeModel, frame: pd.DataFrame, names: Sequence[str]) -> str | None:
-    """Return a factor of sites whose level is new in every row."""
-    for name in names:
-        factor = _get_grouping(fitted, name)
-        # With few levels, new labels in every row are more likely a different coding.
-        if factor and (
-            len(factor.levels or ()) >= _MIN_SITE_LEVELS or name in fitted.group_columns
-        ):
-            series = get_column(frame, name)
-            if 0 < len(list_new_labels(factor, series)) == len(list_labels(series)):
-                return name
-    return None
-
-
-def _drop_fixed_cluster(roles: Roles, frame: pd.DataFrame, grouping: Column | None) -> Roles:
-    """A calibrator of one cluster is for that cluster, so its sampling units are the people."""
-    if roles.cluster is None:
-        return roles
-    clusters = get_column(frame, roles.cluster)
-    groups = np.zeros(len(frame)) if grouping is None else get_column(frame, grouping.name)
-    is_fixed = clusters.groupby(groups, observed=True).nunique().max() <= 1
-    return attrs.evolve(roles, cluster=None) if is_fixed else roles
 
 
 def _restore_training_weights(fitted: OutcomeModel, cohort: Cohort) -> Sample:

@@ -27,11 +27,19 @@ from heldout.distributions.predictive import Predictive
 from heldout.errors import DataError
 from heldout.execution.seeds import check_seed, derive_learner_seed
 from heldout.execution.tasks import limit_threads
+from heldout.fitted.open_schema import OpenSchema
+from heldout.fitted.unknown_levels import (
+    UnknownLevels,
+    check_unknown_levels,
+    describe_unknown_levels,
+    warn_of_unknown_levels,
+)
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.continuous.outcome import ContinuousOutcome
 from heldout.outcomes.multiclass.outcome import MulticlassOutcome
 from heldout.outcomes.multiclass.views import as_categorical
 from heldout.registry.resolution import Spec, resolve
+from heldout.training.levels import TrainingLevels, compute_level_proportions
 from heldout.training.trained import check_learner, train
 
 
@@ -45,11 +53,13 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
         learner: Spec,
         categorical: Sequence[str] | None,
         imputer: Any,
+        unknown_levels: UnknownLevels,
         random_state: int,
     ) -> None:
         self.learner = learner
         self.categorical = categorical
         self.imputer = imputer
+        self.unknown_levels = unknown_levels
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -106,17 +116,24 @@ class _HeldoutEstimator(BaseEstimator):  # type: ignore[misc]
         learner = resolve("learner", self.learner, outcome)
         check_learner(learner, sample)
         check_seed(self.random_state)
+        check_unknown_levels(self.unknown_levels)
         with limit_threads(learner.plugin.requires):
             self.model_ = train(learner.plugin, sample, derive_learner_seed(self.random_state))
         self.schema_ = Schema(outcome, x.columns)
+        self.level_proportions_ = compute_level_proportions(sample.x, sample.case_weights)
         return self
 
     def _predict_rows(self, x: Any) -> Predictive:
         check_is_fitted(self, "model_")
-        features = self.schema_.encode_features(self._read_frame(x, reset=False))
+        known, weights = self.schema_.columns, self.level_proportions_
+        factors = tuple(weights) if self.unknown_levels == "average" else ()
+        schema = OpenSchema(self.schema_.outcome, known, factors)
+        features = schema.encode_features(self._read_frame(x, reset=False))
         self._check_complete(features)
+        levels = TrainingLevels.from_extended(features.columns, known, weights)
+        warn_of_unknown_levels(describe_unknown_levels(levels.list_restricted_columns(), features))
         with limit_threads():
-            return self.model_.predict(features)
+            return levels.predict(self.model_.predict, features, self.model_)
 
 
 def _apply_weights(sample: Sample, sample_weight: ArrayLike | None) -> Sample:
@@ -143,6 +160,7 @@ class HeldoutClassifier(ClassifierMixin, _HeldoutEstimator):  # type: ignore[mis
         categorical: Columns that are factors although they hold numbers. Text columns are factors,
             and an array's columns are named x0, x1 and so on.
         imputer: "median", "iterative", "native" or a transformer. By default NaN is an error.
+        unknown_levels: As in `Fit.predict`.
         random_state: Fixes every random number, as `seed` does in `fit`.
 
     Attributes:
@@ -156,9 +174,10 @@ class HeldoutClassifier(ClassifierMixin, _HeldoutEstimator):  # type: ignore[mis
         *,
         categorical: Sequence[str] | None = None,
         imputer: Any = None,
+        unknown_levels: UnknownLevels = "error",
         random_state: int = 1,
     ) -> None:
-        super().__init__(learner, categorical, imputer, random_state)
+        super().__init__(learner, categorical, imputer, unknown_levels, random_state)
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the learner.
@@ -218,6 +237,7 @@ class HeldoutRegressor(RegressorMixin, _HeldoutEstimator):  # type: ignore[misc]
         categorical: Columns that are factors although they hold numbers. Text columns are factors,
             and an array's columns are named x0, x1 and so on.
         imputer: "median", "iterative", "native" or a transformer. By default NaN is an error.
+        unknown_levels: As in `Fit.predict`.
         random_state: Fixes every random number, as `seed` does in `fit`.
 
     Attributes:
@@ -230,9 +250,10 @@ class HeldoutRegressor(RegressorMixin, _HeldoutEstimator):  # type: ignore[misc]
         *,
         categorical: Sequence[str] | None = None,
         imputer: Any = None,
+        unknown_levels: UnknownLevels = "error",
         random_state: int = 1,
     ) -> None:
-        super().__init__(learner, categorical, imputer, random_state)
+        super().__init__(learner, categorical, imputer, unknown_levels, random_state)
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the learner.

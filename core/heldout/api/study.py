@@ -1,6 +1,7 @@
 """The stages of a study of one outcome: every setting is validated, and then all is fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import pandas as pd
@@ -31,8 +32,10 @@ from heldout.data.table import Table, get_column, has_column, read_table
 from heldout.data.validation import check_training_sample, explain_lost_rows
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
+from heldout.fitted.fit import Fit
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.missing_codes import apply_missing_codes
+from heldout.fitted.unknown_levels import accept_unknown_levels
 from heldout.guard.copies import group_copies
 from heldout.messages import Failure, Note, report_failures
 from heldout.outcomes import detect_outcome
@@ -56,6 +59,9 @@ def run_study(
     test = (
         None if test is None else apply_missing_codes(read_table(test, str(study.outcome)), codes)
     )
+    if study.unknown_levels == "average" and codes:
+        specs = _adapt_fits(study.learners, frame if test is None else test)
+        learners = resolve_all("learner", specs, detect_outcome(frame, study))
     study = _declare_exposure_factor(study, frame)
     # Without an imputer, performance and effects use the same complete rows.
     regressors = _list_regressors(study) if study.imputer is None else []
@@ -81,6 +87,18 @@ def run_study(
     return build_result(
         runner, {k: table.compute_digest() for k, table in cohorts.items()}, final_fit
     )
+
+
+def _adapt_fits(spec: Any, frame: pd.DataFrame) -> Any:
+    """Return `spec`, with each `Fit` in it predicting every factor level of `frame`."""
+    if isinstance(spec, Fit):
+        models = {k: accept_unknown_levels(m, frame, "average") for k, m in spec.fitted.items()}
+        return attrs.evolve(spec, fitted=models)
+    if isinstance(spec, Mapping):
+        return {key: _adapt_fits(value, frame) for key, value in spec.items()}
+    if isinstance(spec, list | tuple):
+        return [_adapt_fits(item, frame) for item in spec]
+    return spec
 
 
 def _create_run(
@@ -124,6 +142,8 @@ def _create_run(
     for name in cohort.sample.reserved:
         text = f"{name!r} is not among `predictors`, so only a learner whose group it is uses it."
         notes.append(Note("training", "caveat", text))
+    if study.unknown_levels != "error":
+        settings["unknown_levels"] = study.unknown_levels
     if cohort.sample.reserved:
         settings["reserved"] = list(cohort.sample.reserved)
     for learner in learners:
@@ -205,9 +225,9 @@ def _plan_validation(
     test: pd.DataFrame | None,
     learners: Sequence[LabelledPlugin[Learner]],
 ) -> ValidationPlan:
-    if test is not None:
-        return ValidationPlan.from_test_table(cohort, test, [each.plugin for each in learners])
     outcome, plugins = cohort.sample.outcome, [learner.plugin for learner in learners]
+    if test is not None:
+        return ValidationPlan.from_test_table(cohort, test, plugins, study.unknown_levels)
     if study.splitter is None and all(plugin.is_fixed for plugin in plugins):
         models = [m for m in find_fitted_models(plugins) if m.schema.outcome.name == outcome.name]
         is_one_fit = len(models) == len(plugins) == 1

@@ -12,6 +12,7 @@ from heldout.data.roles import Roles, to_names
 from heldout.data.table import ColumnNames
 from heldout.errors import SettingsError, format_suggestion
 from heldout.execution.seeds import check_seed
+from heldout.fitted.unknown_levels import UnknownLevels, check_unknown_levels
 from heldout.registry.resolution import Spec
 from heldout.scoring.evaluator import Thresholds
 from heldout.training.trained import (
@@ -39,6 +40,9 @@ class StudySettings(Roles):
         threshold: The least risk called positive, or a list. By default, the training prevalence.
         uncertainty: "conditional" validates the fitted rule. "total" averages its predictions
             over the uncertainty of its coefficients.
+        unknown_levels: "average" predicts a row of `test` with a factor level that no training row
+            has, at the average over the training levels, weighted by their frequencies. It also
+            applies to a `Fit` among the `learners`. The result counts those rows.
         analyses: Further analyses, each of which adds its tables, figures and section. By
             default none, but a development study runs those that are marked as default.
         importance: Also find how much permuting each predictor increases the held-out error.
@@ -66,6 +70,7 @@ class StudySettings(Roles):
     by: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     threshold: Thresholds = None
     uncertainty: Uncertainty = "conditional"
+    unknown_levels: UnknownLevels = "error"
     analyses: Spec | Sequence[Spec] | None = None
     importance: bool = False
     optimism_resampler: Spec | None = None
@@ -91,6 +96,7 @@ class StudySettings(Roles):
         super().__attrs_post_init__()
         check_seed(self.seed)
         check_uncertainty(self.uncertainty)
+        check_unknown_levels(self.unknown_levels)
         if not self.predictors:
             raise SettingsError("Name at least one column in `predictors`.")
         for name in self.estimators or ("",):

@@ -16,6 +16,7 @@ from heldout.cli.common import (
     ModelFile,
     Names,
     Strata,
+    UnknownLevels,
     Weights,
     make_option,
     split_list,
@@ -38,6 +39,7 @@ def calibrate(
     ] = "logistic",
     add: Annotated[Names, make_option("New predictors, as a,b.")] = None,
     categorical: Annotated[Names, make_option("Those that are factors of numbers.")] = None,
+    unknown_levels: UnknownLevels = "error",
     ids_restart: IdsRestart = None,
     weights: Weights = None,
     no_weights: Annotated[
@@ -81,6 +83,7 @@ def calibrate(
         cast(Any, method),
         add=split_list(add),
         categorical=split_list(categorical),
+        unknown_levels=cast(Any, unknown_levels),
         ids_restart=ids_restart,
         weights=False if no_weights else weights,
         cluster=cluster,

@@ -38,6 +38,9 @@ Strata = Annotated[str | None, make_option("Sampling strata, likewise.")]
 AverageOver = Annotated[
     list[str] | None, make_option("Factors, such as a site, that get the population's curve.")
 ]
+UnknownLevels = Annotated[
+    str, typer.Option(help="error, or average: predict a new factor level at the levels' average.")
+]
 Imputer = Annotated[str | None, make_option('"multiple" imputes the table for any fit.')]
 CensoringLearner = Annotated[
     str | None, make_option("The censoring model: kaplan_meier, or a learner such as cox.")

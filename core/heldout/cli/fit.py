@@ -2,19 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import attrs
 import typer
 
-from heldout.api import fit as fitting
-from heldout.api.output import describe_missing_data
 from heldout.api.study_file import read_study, select_learner
-from heldout.data.roles import Roles
-from heldout.data.table import read_table
-from heldout.errors import format_count
+from heldout.api.study_fit import fit_study
 from heldout.fitted.saving.archive import check_archive_path
-from heldout.training.trained import describe_uncertainty
 
 
 def fit(
@@ -34,14 +28,6 @@ def fit(
     sys.path.append(str(study_file.parent.resolve()))  # for estimator modules in that directory
     spec, out = select_learner(study, learner), out or study_file.with_suffix(".heldout")
     check_archive_path(out)
-    roles: Any = {field.name: getattr(study, field.name) for field in attrs.fields(Roles)}
-    outcome = roles.pop("outcome")
-    frame = read_table(data, outcome)
-    ((_, cohort),) = fitting.prepare_jobs(spec, frame, outcome, roles)[0].values()
-    fitted = fitting.fit(spec, frame, outcome=outcome, seed=study.seed, **roles)
-    fitted = attrs.evolve(fitted, uncertainty=study.uncertainty)
+    fitted, notes = fit_study(study, spec, data)
     fitted.save(out, include_fingerprints)
-    print(fitted, f"\nIt was fitted to {format_count(len(cohort.rows))}.", sep="\n")
-    for note in (*cohort.describe_exclusions(), *describe_missing_data(cohort)):
-        print(note.text)
-    print(describe_uncertainty(fitted.uncertainty).text, f"The fit is {out}.", sep="\n")
+    print(fitted, "", *notes, f"The fit is {out}.", sep="\n")

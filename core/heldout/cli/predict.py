@@ -1,6 +1,7 @@
 """`heldout predict`."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -8,9 +9,16 @@ import typer
 
 from heldout.api.study_file import read_model_file
 from heldout.cli import file_options
-from heldout.cli.common import AverageOver, ModelFile, UncertaintySetting, parse_numbers, split_list
+from heldout.cli.common import (
+    AverageOver,
+    ModelFile,
+    UncertaintySetting,
+    UnknownLevels,
+    parse_numbers,
+    split_list,
+)
 from heldout.data.table import read_table
-from heldout.errors import SettingsError, format_count
+from heldout.errors import DataWarning, SettingsError, format_count
 from heldout.output_files import check_replaceable, replace_file
 from heldout.results.storage.csv_tables import write_csv_table
 
@@ -34,6 +42,7 @@ def predict(
     ] = None,
     uncertainty: UncertaintySetting = None,
     average_over: AverageOver = None,
+    unknown_levels: UnknownLevels = "error",
     separator: file_options.Separator = None,
     decimal: file_options.DecimalMark = None,
     encoding: file_options.Encoding = None,
@@ -59,17 +68,19 @@ def predict(
     probabilities = parse_numbers("--quantiles", split_list(quantiles)) or ()
     fit = read_model_file(model)
     frame = read_table(data, fit._required_column)
-    table = fit.predict_table(
-        frame,
-        probabilities,
-        cast(Any, uncertainty),
-        average_over=split_list(average_over),
-        interval=interval,
-    )
+    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
+        table = fit.predict_table(
+            frame,
+            probabilities,
+            cast(Any, uncertainty),
+            average_over=split_list(average_over),
+            unknown_levels=cast(Any, unknown_levels),
+            interval=interval,
+        )
     with replace_file(out) as staging:
         write_csv_table(staging, {"": table}, by_learner=False)
     print(f"Wrote {format_count(len(table))} to {out}.")
-    for text in fit._describe_missing_codes(frame):
+    for text in (*fit._describe_missing_codes(frame), *(w.message for w in caught)):
         print(text)
     if count := int(table["predicted"].isna().sum()):
         print(f"Not predicted: {format_count(count)}. The column 'note' gives each reason.")

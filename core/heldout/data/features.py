@@ -106,7 +106,9 @@ class Column:
             raise DataError(
                 f"Column {self.name!r} has {'a level' if len(unseen) == 1 else 'levels'} that "
                 f"the model was not fitted on: {describe_counts(unseen)}. The fitted levels are "
-                f"{format_list(map(repr, self.levels))}. Recode or drop those rows, or refit. "
+                f"{format_list(map(repr, self.levels))}. Recode or drop those rows, or refit; "
+                "or predict them at the average of the fitted levels, with "
+                "unknown_levels='average' or `--unknown-levels average`. "
                 f"For a new site, adapt the fit on some of its rows with calibrate(fit, rows, "
                 f"by={self.name!r}) or `heldout calibrate`; harmonize() requires that. To predict "
                 f"or score it on the population's curve, pass average_over={self.name!r} or "

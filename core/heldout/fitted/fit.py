@@ -23,6 +23,12 @@ from heldout.fitted.outcome_model import OutcomeModel
 from heldout.fitted.prediction_table import build_prediction_table, parse_quantiles
 from heldout.fitted.reference import PendingReference, Reference
 from heldout.fitted.saving.fits import read_fit, save_fit
+from heldout.fitted.unknown_levels import (
+    UnknownLevels,
+    accept_unknown_levels,
+    describe_unknown_levels,
+    warn_of_unknown_levels,
+)
 from heldout.labels import Label
 from heldout.messages import Failure
 from heldout.state import savable
@@ -61,6 +67,7 @@ class Fit(LearnerSource):
         uncertainty: Uncertainty | None = None,
         *,
         average_over: str | Sequence[str] | None = None,
+        unknown_levels: UnknownLevels = "error",
     ) -> Any:
         """Predict new rows.
 
@@ -70,6 +77,9 @@ class Fit(LearnerSource):
                 By default, `Fit.uncertainty`.
             average_over: Factors, such as a site, for which every row gets the population's
                 curve: that of the average level. `data` may lack them, or have new levels.
+            unknown_levels: "average" predicts a row with a factor level that no training row has,
+                at the average over the training levels, weighted by their frequencies. A
+                `DataWarning` counts those rows.
 
         Returns:
             A `Distribution` with one entry for each row, NaN where a predictor is missing. If
@@ -80,13 +90,14 @@ class Fit(LearnerSource):
         """
         uncertainty = self._select_uncertainty(uncertainty)
         frame = self._read_table(data, self._required_column)
-        with allow_threads(resolve_worker_count(self.n_jobs)):
-            predictions = {
-                name: OutcomeModel.predict(
-                    *m.average_over(frame, to_names(average_over)), uncertainty
-                )
-                for name, m in self.fitted.items()
-            }
+        predictions, texts = {}, []
+        for name, (model, rows) in self._adapt_models(frame, average_over, unknown_levels).items():
+            with allow_threads(resolve_worker_count(self.n_jobs)):
+                predictions[name] = model.predict(rows, uncertainty)
+            if model.averaged_columns:
+                x = model.schema.encode_features(rows)
+                texts += describe_unknown_levels(model.averaged_columns, x)
+        warn_of_unknown_levels(texts)
         return predictions if self.has_outcome_list else predictions.popitem()[1]
 
     def predict_table(
@@ -96,6 +107,7 @@ class Fit(LearnerSource):
         uncertainty: Uncertainty | None = None,
         *,
         average_over: str | Sequence[str] | None = None,
+        unknown_levels: UnknownLevels = "error",
         interval: float | None = None,
     ) -> pd.DataFrame:
         """Predict new rows as a table. An invalid row gets NaN and a `note`.
@@ -105,6 +117,7 @@ class Fit(LearnerSource):
             quantiles: Probabilities, such as [0.03, 0.5, 0.97].
             uncertainty: As in `predict`.
             average_over: As in `predict`.
+            unknown_levels: As in `predict`. By default, a row with such a level is invalid.
             interval: A confidence level, such as 0.95. It adds `lower` and `upper`, the limits of
                 a regression's risk or mean, and for several horizons `lower_<horizon>` and so on.
 
@@ -124,13 +137,8 @@ class Fit(LearnerSource):
         probabilities = parse_quantiles(quantiles)
         frame = self._read_table(data, self._required_column)
         tables = [
-            build_prediction_table(
-                *fitted.average_over(frame, to_names(average_over)),
-                probabilities,
-                uncertainty,
-                interval,
-            )
-            for fitted in self.fitted.values()
+            build_prediction_table(model, rows, probabilities, uncertainty, interval)
+            for model, rows in self._adapt_models(frame, average_over, unknown_levels).values()
         ]
         for table, fitted in zip(tables, self.fitted.values(), strict=True):
             if not fitted.has_training_range:
@@ -240,6 +248,19 @@ class Fit(LearnerSource):
         """Read new rows with the missing-value codes of the training file."""
         codes = (model.missing_codes for model in self.fitted.values())
         return apply_missing_codes(read_table(data, required_column), codes)
+
+    def _adapt_models(
+        self,
+        frame: pd.DataFrame,
+        average_over: str | Sequence[str] | None,
+        unknown_levels: UnknownLevels,
+    ) -> dict[str, tuple[OutcomeModel, pd.DataFrame]]:
+        """Return each outcome's model under these options, and the rows that it is to predict."""
+        pairs = {k: m.average_over(frame, to_names(average_over)) for k, m in self.fitted.items()}
+        return {
+            name: (accept_unknown_levels(model, rows, unknown_levels), rows)
+            for name, (model, rows) in pairs.items()
+        }
 
     def _compute_z(self, frame: pd.DataFrame, average_over: Sequence[str] = ()) -> dict[str, Array]:
         """Return each outcome's z-scores in a frame that `_read_table` returned."""

@@ -62,7 +62,8 @@ class _FixedModel(Model):
         if (equation := model.build_equation()) is None:
             return None
         build_terms, invert = equation.build_design, equation.invert_link
-        if not build_terms or fitted.calibrations or isinstance(model.imputer, TransformerImputer):
+        is_adapted = fitted.calibrations or fitted.averaged_columns
+        if not build_terms or is_adapted or isinstance(model.imputer, TransformerImputer):
             return attrs.evolve(equation, build_design=None, invert_link=None)
         known = fitted.schema.outcome.horizons
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.adapters.fixed_rules import RuleModel
-from heldout.arrays import Index, Mask
+from heldout.arrays import Array, Index, Mask
 from heldout.contracts.learner import Learner, Model
 from heldout.contracts.outcome_type import get_outcome_type
 from heldout.contracts.plugin import LabelledPlugin
@@ -32,7 +32,7 @@ from heldout.imputation.single import TransformerImputer
 from heldout.labels import Label
 from heldout.messages import Note
 from heldout.state import savable
-from heldout.training.levels import TrainingLevels
+from heldout.training.levels import TrainingLevels, compute_level_proportions
 from heldout.training.trained import Trained, Uncertainty
 
 AVERAGE_LEVEL = "(average)"
@@ -59,6 +59,10 @@ class OutcomeModel:
             only these levels.
         adapted_factors: The factors whose new levels a calibration locates. So their predictions
             do not include the variance between levels.
+        level_proportions: The weighted frequencies of each factor's levels in the training rows,
+            if they were recorded.
+        averaged_columns: Those of `new_level_factors` whose average is weighted by
+            `level_proportions`, with only their training levels.
     """
 
     learner: LabelledPlugin[Learner]
@@ -79,6 +83,8 @@ class OutcomeModel:
     coding: str = ""
     restricted_columns: tuple[Column, ...] = ()
     adapted_factors: tuple[str, ...] = ()
+    level_proportions: Mapping[str, Array] = attrs.field(factory=dict)
+    averaged_columns: tuple[Column, ...] = ()
 
     @classmethod
     def from_training(
@@ -103,6 +109,7 @@ class OutcomeModel:
             missing_codes=collect_missing_codes(cohort),
             coding=get_outcome_type(sample.outcome).describe_coding(cohort),
             row_count=len(sample),
+            level_proportions=compute_level_proportions(sample.x, sample.case_weights),
             excluded_counts={stage.stage: stage.rows for stage in stages if stage.rows},
         )
 
@@ -160,7 +167,8 @@ class OutcomeModel:
         """Return what averages over the fitted levels of `new_level_factors`, and no others."""
         pairs = zip(x.columns, self.model_columns, strict=True)
         known = [old if new.name in self.new_level_factors else new for new, old in pairs]
-        return TrainingLevels.from_extended(x.columns, known)
+        weights = {c.name: self.level_proportions[c.name] for c in self.averaged_columns}
+        return TrainingLevels.from_extended(x.columns, known, weights)
 
     def _predict_new_levels(self, model: Trained, x: Features) -> Predictive:
         """A transformer has no input for a new level, so it sees a missing value instead."""

@@ -19,6 +19,11 @@ from heldout.errors import HeldoutError, SettingsError, describe_error
 from heldout.fitted.limits import compute_row_limits
 from heldout.fitted.missing_codes import find_coded_cells
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.unknown_levels import (
+    describe_unknown_levels,
+    find_unknown_rows,
+    warn_of_unknown_levels,
+)
 from heldout.labels import find_boolean_synonym, to_label
 from heldout.messages import join_notes
 from heldout.training.trained import Uncertainty
@@ -81,6 +86,10 @@ def build_prediction_table(
     for row, message in errors.items():
         reader.add_note([row], outcome.name, message)
         is_valid[row] = False
+    for known in fitted.averaged_columns:
+        text = f"{known.name} is not a level of the fit, so the prediction is averaged over those"
+        reader.add_note(np.flatnonzero(find_unknown_rows(known, x) & is_valid), known.name, text)
+    warn_of_unknown_levels(describe_unknown_levels(fitted.averaged_columns, x))
     table = pd.DataFrame(outcome.tabulate_prediction(prediction, quantiles))
     if outcome.has_classes and not fitted.has_training_range:  # `support` cannot flag these rows
         is_saturated = np.minimum(prediction.mean, 1 - prediction.mean) < _MIN_PLAUSIBLE_RISK

@@ -16,15 +16,18 @@ from heldout.data.cohort import Cohort, FlowStage, adapt_roles
 from heldout.data.features import Features
 from heldout.data.groups import Group, read_groups
 from heldout.data.imputer_spec import MultipleImputer
+from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
 from heldout.fitted.fit_learner import find_fitted_models
 from heldout.fitted.open_schema import OpenSchema
 from heldout.fitted.outcome_model import OutcomeModel
+from heldout.fitted.unknown_levels import UnknownLevels, describe_unknown_levels
 from heldout.guard.copies import group_copies
 from heldout.guard.reuse import ReuseGuard
 from heldout.messages import Note
 from heldout.splitting.folds import attach_keys, get_key_column, make_folds
 from heldout.splitting.partition import Partition, TestSet
+from heldout.training.levels import TrainingLevels
 from heldout.training.trained import check_learner
 
 
@@ -66,9 +69,16 @@ class ValidationPlan:
 
     @classmethod
     def from_test_table(
-        cls, cohort: Cohort, frame: pd.DataFrame, learners: Sequence[Learner]
+        cls,
+        cohort: Cohort,
+        frame: pd.DataFrame,
+        learners: Sequence[Learner],
+        unknown_levels: UnknownLevels,
     ) -> Self:
-        """A factor may have levels that only `frame` has, if every learner accepts them."""
+        """A factor may have levels that only `frame` has, if every learner accepts them.
+
+        With unknown_levels="average", a learner that does not is averaged over the other levels.
+        """
         remedy = (
             "Remove them, or leave `test` out to split `data`. To test later visits, put them in "
             "`data`, and use the splitter 'temporal' with `keep_returning`."
@@ -77,13 +87,8 @@ class ValidationPlan:
         factors = tuple(
             column.name
             for column in x.columns
-            if column.name in sample.reserved
-            or (
-                column.levels is not None
-                and all(
-                    each.takes_new_levels or column.name in each.list_groups() for each in learners
-                )
-            )
+            if column.levels is not None
+            and (unknown_levels == "average" or _is_open(column.name, sample, learners))
         )
         if factors:
             columns = OpenSchema(sample.outcome, x.columns, factors).add_levels(frame).columns
@@ -93,6 +98,13 @@ class ValidationPlan:
         testing = cohort.schema.read_cohort(frame, cohort.roles)
         check = ReuseGuard.from_cohort(cohort, "fit").check(testing, "test", remedy)
         testing, notes = group_copies(check.cohort)
+        if unknown_levels == "average":
+            trained = [learner for learner in learners if not learner.is_fixed]
+            levels = TrainingLevels.learn(cohort.sample.x, sample.case_weights)
+            restricted = levels.list_restricted_columns()
+            known = [c for c in restricted if not _is_open(c.name, sample, trained)]
+            for text in describe_unknown_levels(known, testing.sample.x):
+                notes.append(Note("data", "caveat", f"Test table: {text}"))
         fold = Fold(np.arange(len(cohort.sample)), np.arange(len(testing.sample)))
         partition = Partition(group_copies(cohort)[0].sample, testing.sample, [fold])
         test_flow = [attrs.evolve(row, stage=f"test table: {row.stage}") for row in testing.flow]
@@ -114,6 +126,8 @@ class ValidationPlan:
             remedy = f"The learner {learner.label!r} holds that fit: validate it on other rows."
             for fitted in find_fitted_models(learner.plugin):
                 cohort = self._read_for_model(fitted)
+                for text in describe_unknown_levels(fitted.averaged_columns, cohort.sample.x):
+                    notes.append(Note("data", "caveat", f"{learner.label}: {text}"))
                 for guard in fitted.select_guards():
                     check = guard.check(cohort, argument, remedy)
                     text = f"{learner.label}: {check.note.text}"
@@ -175,3 +189,10 @@ class ValidationPlan:
         labels = (self.partition.folds[i].label for i in self.partition.group_by_repeat()[0])
         groups = [Group(name, label or str(k + 1), fold == k) for k, label in enumerate(labels)]
         return attrs.evolve(test_set, groups=groups)
+
+
+def _is_open(factor: str, sample: Sample, learners: Sequence[Learner]) -> bool:
+    """Return whether every learner that is given the factor predicts any level of it."""
+    return factor in sample.reserved or all(
+        learner.takes_new_levels or factor in learner.list_groups() for learner in learners
+    )

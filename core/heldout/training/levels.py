@@ -5,7 +5,7 @@ level, and `Model.predict_new_level` merges the predictions, given those levels'
 exception is a learner that declares `takes_new_levels`, whose models get every level and its label.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self
 
 import attrs
@@ -46,8 +46,7 @@ class TrainingLevels:
         columns, proportions = list(x.columns), {}
         for j, column in enumerate(x.columns):
             if column.levels is not None and column.name not in groups:
-                codes = np.fmin(x.values[:, j], len(column.levels)).astype(np.intp)  # NaN is last
-                totals = np.bincount(codes, weights, len(column.levels) + 1)[:-1]
+                totals = _sum_level_weights(x, j, weights)
                 if not totals.all():
                     proportions[j] = totals / totals.sum()
                     levels = tuple(column.levels[code] for code in np.flatnonzero(totals))
@@ -55,13 +54,20 @@ class TrainingLevels:
         return cls(tuple(columns), proportions, is_copied)
 
     @classmethod
-    def from_extended(cls, columns: Sequence[Column], fitted: Sequence[Column]) -> Self:
-        """Weigh the `fitted` levels equally, for the levels that `columns` has after those."""
+    def from_extended(
+        cls, columns: Sequence[Column], fitted: Sequence[Column], weights: Mapping[str, Array]
+    ) -> Self:
+        """Average over the `fitted` levels, for the levels that `columns` has after those.
+
+        The levels of a factor that is not in `weights` are weighted equally.
+        """
         proportions = {}
         for j, (column, original) in enumerate(zip(columns, fitted, strict=True)):
             if column != original:
                 count = len(original.levels or ())
-                proportions[j] = (np.arange(len(column.levels or ())) < count) / count
+                proportions[j] = np.zeros(len(column.levels or ()))
+                # A fitted level must keep its code, which a weight of exactly 0 would remove.
+                proportions[j][:count] = np.maximum(weights.get(column.name, 1 / count), 1e-100)
         return cls(tuple(fitted), proportions)
 
     def recode(self, x: Features) -> Features:
@@ -135,6 +141,19 @@ class TrainingLevels:
             else:
                 parts.append(model.predict_new_level(predictions, proportions))
         return parts[0].concatenate(parts).take(np.argsort(np.concatenate([present, absent])))
+
+
+def compute_level_proportions(x: Features, weights: Array) -> dict[str, Array]:
+    """Return the weighted proportion of each level, for each factor that has a value."""
+    factors = (j for j, column in enumerate(x.columns) if column.levels is not None)
+    totals = {x.columns[j].name: _sum_level_weights(x, j, weights) for j in factors}
+    return {name: values / values.sum() for name, values in totals.items() if values.any()}
+
+
+def _sum_level_weights(x: Features, j: int, weights: Array) -> Array:
+    level_count = len(x.columns[j].levels or ())
+    codes = np.fmin(x.values[:, j], level_count).astype(np.intp)  # NaN is last
+    return np.asarray(np.bincount(codes, weights, level_count + 1)[:-1], np.float64)
 
 
 def _expand_levels(x: Features, rows: Index, j: int, level_count: int) -> Features:
