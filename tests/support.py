@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,10 @@ def assert_same_tables(actual, expected):
             pd.testing.assert_frame_equal(
                 actual_container.tables[name], table, check_exact=True, obj=name
             )
+
+
+def wait_until(condition, timeout=15):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -20,6 +20,7 @@ from heldout.analyses.run import Run
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.errors import HeldoutError, PluginError, SettingsError, describe_error
 from heldout.execution.checkpoints import CheckpointError
+from heldout.execution.progress import show_progress
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
 from heldout.registry.descriptions import describe_plugin, to_json_value
@@ -83,7 +84,7 @@ class AnalysisRunner:
         self._collect_fold_values()
         self._collect_refit_values()
         for label, context in list(self.contexts.items()):
-            with self.isolate_failure(label, "run()"):
+            with self.isolate_failure(label, "run()"), show_progress(f"Analysing {label}"):
                 output = self.analyses[label].run(context)
                 if type(self.analyses[label]) not in list_builtin_analyses():
                     self._check_output(output, reserved_names)

@@ -17,7 +17,7 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.errors import describe_error
 from heldout.execution.serialization import Payload
 from heldout.messages import Failure
-from heldout.threads import allow_threads
+from heldout.threads import ThreadBudget, allow_threads
 
 # Thread limits and warning filters are process-wide, so a process runs one task at a time.
 _TASK_LOCK = threading.RLock()
@@ -39,13 +39,13 @@ class Task[T]:
     work: Callable[[Any], T]
     size: int = 1
 
-    def run(self, shared: object, thread_count: int = 1) -> T | Failure:
-        """Return the result of the work, which may use `thread_count` threads, or its failure."""
+    def run(self, shared: object, thread_budget: int | ThreadBudget = 1) -> T | Failure:
+        """Return the result of the work, which may use `thread_budget` threads, or its failure."""
         try:
             with (
                 _TASK_LOCK,
                 limit_threads(self.learner.plugin.requires),
-                allow_threads(thread_count),
+                allow_threads(thread_budget),
             ):
                 return self.work(shared)
         except (Exception, SystemExit) as error:
@@ -73,6 +73,7 @@ def run_serialized_task[T](
     shared: Payload[object],
     preload: Sequence[str] = (),
     search_path: Sequence[str] = (),
+    thread_budget: int | ThreadBudget = 1,
 ) -> tuple[int, T | Failure]:
     """Run a task in a worker, and return its index with its result.
 
@@ -80,13 +81,14 @@ def run_serialized_task[T](
         preload: Packages that any task of this stage imports. joblib replaces a worker whose
             memory grows after its first task, as it would by importing torch.
         search_path: The parent's `sys.path`, which may have grown since the worker started.
+        thread_budget: The threads that the task may use.
     """
     sys.path += [entry for entry in search_path if entry not in sys.path]
     for package in preload:
         with contextlib.suppress(Exception):  # the task that requires it reports the error
             importlib.import_module(package)
     try:
-        return task.index, task.payload.deserialize().run(shared.deserialize())
+        return task.index, task.payload.deserialize().run(shared.deserialize(), thread_budget)
     except pickle.UnpicklingError as error:
         cause = f"it cannot be unpickled in a worker ({error}); n_jobs=1 needs no pickling"
         return task.index, attrs.evolve(task.failure, cause=cause)

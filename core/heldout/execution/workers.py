@@ -23,6 +23,7 @@ from heldout.execution.cluster import get_active_client, run_on_cluster
 from heldout.execution.progress import show_progress
 from heldout.execution.serialization import Payload
 from heldout.execution.tasks import SerializedTask, Task, limit_threads, run_serialized_task
+from heldout.execution.thread_share import ThreadShare
 from heldout.messages import Failure
 
 _WORKER_STARTUP_SECONDS = 3.0
@@ -94,7 +95,8 @@ def run_in_processes_if_slow[T](
     tasks: Sequence[Task[T]], shared: object, worker_count: int, description: str
 ) -> list[T | Failure]:
     """Run similar tasks, and start workers only if the first task shows that they save time."""
-    with limit_threads(tasks[0].learner.plugin.requires):  # exclude imports from the timing
+    # The imports in `limit_threads` are excluded from the timing.
+    with show_progress(description), limit_threads(tasks[0].learner.plugin.requires):
         start = time.perf_counter()
         first_result = tasks[0].run(shared, worker_count)
     seconds_saved = (time.perf_counter() - start) * (len(tasks) - 1) * (1 - 1 / worker_count)
@@ -148,18 +150,20 @@ def _dispatch[T](
     )
     required = (name for task in tasks.values() for name in task.learner.plugin.requires)
     preload = list(dict.fromkeys(required))
-    with _block_interrupts():
-        results = parallel(
-            joblib.delayed(run_serialized_task)(task, payload, preload, sys.path)
-            for task in serialized
-        )
-    try:
-        for result in results:  # noqa: UP028 (`yield from` would close `results` unfiltered)
-            yield result
-    finally:
-        # joblib warns about cancelled tasks, but the error that cancelled them is reported.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            results.close()
+    with ThreadShare.create(worker_count, len(tasks)) as share:
+        with _block_interrupts():
+            results = parallel(
+                joblib.delayed(run_serialized_task)(task, payload, preload, sys.path, share)
+                for task in serialized
+            )
+        try:
+            for finished_count, result in enumerate(results, 1):
+                share.divide_cores(len(tasks) - finished_count)
+                yield result
+        finally:
+            # joblib warns about cancelled tasks, but the error that cancelled them is reported.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                results.close()
 
 
 def _start_parent_monitor(parent_pid: int) -> None:

@@ -19,8 +19,11 @@ import pytest
 from distributed import Client, LocalCluster
 
 import heldout
-from heldout.execution.checkpoints import CACHE_DIRECTORY
+import heldout_plugins.analyses
+from heldout.analyses.catalog import list_builtin_analyses
+from heldout.execution.checkpoints import CACHE_DIRECTORY, ReplicateCache
 from heldout_plugins.learners.additive.learners import Gaussian
+from heldout_plugins.learners.regression import Logistic
 from heldout_plugins.metrics.scores import Crps
 from tests.support import (
     PREDICTORS,
@@ -28,6 +31,7 @@ from tests.support import (
     make_bootstrap,
     run_command,
     simulate_cohort,
+    wait_until,
 )
 
 pytestmark = pytest.mark.usefixtures("stub_html")
@@ -265,13 +269,6 @@ def is_running(process):
         return False
 
 
-def wait_until(condition, timeout=15):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.fixture(scope="module")
 def client():
     dashboard_options = {
@@ -338,3 +335,80 @@ def test_dask_worker_failure_preserves_results(client, tmp_path, uninterrupted_r
         assert process.poll() is None
         assert process.wait(120) == 0
     assert_same_tables(heldout.load(tmp_path / "study-results"), uninterrupted_result)
+
+
+@attrs.frozen
+class LoggingLogistic(Logistic):
+    """Appends its process ID to the file `path` in each fit, on whichever worker that runs."""
+
+    path: str = ""
+
+    def fit(self, sample, seed):
+        with Path(self.path).open("a") as file:
+            print(os.getpid(), file=file)
+        return super().fit(sample, seed)
+
+
+REFIT_ANALYSES = {
+    "optimism": {"analyses": []},
+    "stability": {"analyses": "stability"},
+    "partial_effects": {"analyses": "partial_effects"},
+    "selection": {"analyses": "selection"},
+    "learning_curve": {"analyses": {"name": "learning_curve", "sizes": 2, "repeats": 6}},
+    "effects": {
+        "exposure": "exposed",
+        "estimators": "standardization",
+        "refit_resampler": make_bootstrap(6),
+        "optimism_resampler": None,
+    },
+}
+
+
+def test_every_analysis_that_plans_refits_is_tested_on_dask():
+    analyses = [*list_builtin_analyses(), *heldout_plugins.analyses.heldout_analyses()]
+    expected = {a.name for a in analyses if a.plan_refits is not heldout.Analysis.plan_refits}
+    assert expected | {"effects"} == REFIT_ANALYSES.keys()
+
+
+@pytest.mark.parametrize("name", REFIT_ANALYSES)
+def test_analysis_runs_and_resumes_on_dask(client, tmp_path, monkeypatch, name):
+    log, output_directory = tmp_path / "fits.log", tmp_path / "results"
+    settings = {"optimism_resampler": make_bootstrap(6)} | REFIT_ANALYSES[name]
+    study = heldout.Assessment(
+        outcome="y",
+        predictors=PREDICTORS,
+        learners=LoggingLogistic(path=str(log), selection="backward"),
+        metrics=["auc", "brier"],
+        resampler=None,
+        **settings,
+    )
+
+    def run_on_dask():
+        log.write_text("")
+        with joblib.parallel_config(backend="dask"):
+            result = study.run(simulate_cohort(), out=output_directory)
+        return result, [int(pid) for pid in log.read_text().split()]
+
+    def interrupt_third_write(cache, block, arrays):
+        if len(written) == 2:
+            raise KeyboardInterrupt
+        written.append(write_block(cache, block, arrays))
+
+    written, write_block = [], ReplicateCache.write_block
+    with monkeypatch.context() as patch:
+        patch.setattr(ReplicateCache, "write_block", interrupt_third_write)
+        with pytest.raises(KeyboardInterrupt):
+            run_on_dask()
+    wait_until(lambda: not any(client.run(count_executing_tasks).values()))
+    actual, resumed_pids = run_on_dask()
+    log.write_text("")
+    assert_same_tables(actual, study.run(simulate_cohort(), n_jobs=1))
+    assert actual.failures.empty
+    assert len(actual.tables[name])
+    assert len(resumed_pids) < len(log.read_text().split())
+    worker_pids = set(client.run(os.getpid).values())
+    assert sum(pid in worker_pids for pid in resumed_pids) >= 4
+
+
+def count_executing_tasks(dask_worker):
+    return dask_worker.state.executing_count
