@@ -55,4 +55,8 @@ def measure_process(arguments, directory=None):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, arguments
-    return output, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return output, convert_to_gigabytes(usage.ru_maxrss)
+
+
+def convert_to_gigabytes(max_rss):
+    return max_rss / (1e9 if sys.platform == "darwin" else 1e6)
