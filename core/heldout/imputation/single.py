@@ -10,7 +10,6 @@ import attrs
 import numpy as np
 import pandas as pd
 lazy from sklearn.compose import ColumnTransformer
-lazy from sklearn.linear_model import BayesianRidge, RidgeCV
 
 from heldout.arrays import Array, Index, Mask
 from heldout.data.features import Column, Features
@@ -18,6 +17,7 @@ from heldout.data.imputer_spec import is_transformer, split_imputer
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Predictive
 from heldout.errors import DataError, SettingsError, describe_error
+from heldout.imputation.ridge import CentredTable
 from heldout.registry.resolution import configure_estimator
 from heldout.state import savable
 from heldout.stats.quantiles import compute_weighted_quantiles
@@ -148,19 +148,21 @@ class TransformerImputer(Imputer):
         output = self._label_output(
             self.transformer.transform(inputs := self._build_input(x)), inputs
         )
-        columns, values = [], []
+        columns, values, used = [], [], set[str]()
         for column, typical in zip(x.columns, self.typical, strict=True):
             names = _name_indicators(column) if self.expands_factors and column.levels else []
-            if names and set(names) <= set(output.columns):
+            if names and all(name in output for name in names):
                 scores = output[names].to_numpy(np.float64) + 1e-9 * (
                     np.arange(len(names)) == typical
                 )
                 columns.append(column)
                 values.append(scores.argmax(axis=1) * 1.0)
-                output = output.drop(columns=names)
+                used.update(names)
             elif column.name in output:
                 columns.append(column)
-                values.append(column.encode(output.pop(column.name)))
+                values.append(column.encode(output[column.name]))
+                used.add(column.name)
+        output = output.drop(columns=list(used))
         columns += [Column(name) for name in output.columns]
         matrix = np.column_stack([*values, output.to_numpy(np.float64)])
         if incomplete := [
@@ -236,15 +238,19 @@ class RegressionChain:
         edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
         blocks = [np.arange(start, stop) for start, stop in edges if start < stop]
         blocks.sort(key=lambda block: is_missing[:, block[0]].sum())
+        complete = [block for block in blocks if not is_missing[:, block[0]].any()]
+        # The complete predictors, which a later row may lack, share their rows and one Gram matrix.
+        batches = [complete] * bool(complete) + [[block] for block in blocks[len(complete) :]]
         steps = [(np.empty(0, np.intp), np.empty((0, len(means))), np.empty(0))]
         for _ in range(_MAX_ROUNDS if len(blocks) > 1 else 0):
             previous = values.copy()
-            for block in blocks:
-                rows = is_missing[:, block[0]]
-                slopes, intercepts = _regress_block(values[~rows], block)
+            for batch in batches:
+                targets = np.concatenate(batch)
+                rows = is_missing[:, targets[0]]
+                slopes, intercepts = _regress_blocks(values[~rows], batch)
                 imputed = values[rows] @ slopes.T + intercepts
-                values[np.ix_(rows, block)] = imputed.clip(*scaled_bounds[block].T)
-                steps.append((block, slopes, intercepts))
+                values[np.ix_(rows, targets)] = imputed.clip(*scaled_bounds[targets].T)
+                steps.append((targets, slopes, intercepts))
             change = np.abs(values - previous).sum(axis=1).max()
             if change <= _CHAIN_TOLERANCE * np.abs(scaled_bounds).max():
                 break
@@ -257,23 +263,24 @@ class RegressionChain:
         values = inputs.to_numpy(np.float64)
         is_missing = np.isnan(values)
         values = np.where(is_missing, self.means, values)
-        for j, slopes, intercept in zip(self.targets, self.slopes, self.intercepts, strict=True):
+        steps = zip(self.targets, self.slopes, self.intercepts, strict=True)
+        for j, slopes, intercept in itertools.compress(steps, is_missing.any(axis=0)[self.targets]):
             rows = np.flatnonzero(is_missing[:, j])
             imputed = values[rows] @ slopes + intercept
             values[rows, j] = imputed if self.bounds is None else imputed.clip(*self.bounds[j])
         return pd.DataFrame(values, columns=inputs.columns)
 
 
-def _regress_block(values: Array, block: Index) -> tuple[Array, Array]:
-    """Return the slopes and intercepts of the columns `block`, on all the other columns."""
-    others = np.setdiff1d(np.arange(values.shape[1]), block)
-    x, y, slopes = values[:, others], values[:, block], np.zeros((len(block), values.shape[1]))
-    if len(block) == 1:
-        slopes[:, others] = BayesianRidge().fit(x, y[:, 0]).coef_
-    elif (is_varying := np.ptp(x, axis=0) > 0).any():
-        scale = np.where(is_varying, x.std(axis=0), 1)
-        slopes[:, others] = RidgeCV(np.logspace(-1, 6, 8)).fit(x / scale, y).coef_ / scale
-    return slopes, y.mean(axis=0) - slopes @ values.mean(axis=0)
+def _regress_blocks(values: Array, blocks: Sequence[Index]) -> tuple[Array, Array]:
+    """Return the slopes and intercepts of each block's columns, on all the columns outside it."""
+    table, slopes = CentredTable.from_values(values), np.zeros((values.shape[1],) * 2)
+    if numbers := [block[0] for block in blocks if len(block) == 1]:
+        slopes[numbers] = table.fit_bayesian_ridges(np.array(numbers))
+    for block in blocks:
+        if len(block) > 1:
+            slopes[block] = table.fit_joint_ridge(block)
+    targets = np.concatenate(blocks)
+    return slopes[targets], table.means[targets] - slopes[targets] @ table.means
 
 
 def _find_typical_value(column: Column, values: Array, counts: Index) -> float:
