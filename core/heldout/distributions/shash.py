@@ -1,5 +1,6 @@
 """The sinh-arcsinh distribution of Jones and Pewsey, and distributions transformed by it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +16,9 @@ from heldout.stats.quadrature import compute_normal_nodes
 # The square of sinh overflows near 355; the density underflows to zero well before this bound.
 _SINH_LIMIT = 300.0
 _MAX_NODE = 5.0
+# The arcsinh of the z-score beyond which `crps` takes the CDF to be 0 or 1.
+_MAX_ANGLE = 2.5
+_CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(12)
 
 
 @attrs.frozen(eq=False)
@@ -82,6 +86,36 @@ class Shash(Continuous):
         jacobian = np.cosh(s) / (np.sqrt(1 + u**2) * self.sigma)
         return to_float_array(compute_normal_log_density(np.sinh(s)) + np.log(jacobian))
 
+    def crps(self, y: Array) -> Array:
+        """Compute the continuous ranked probability score.
+
+        It is the score of the median, plus the integral of 2 F(t) - 1 from the median to `y`.
+
+        Args:
+            y: Observed outcomes, shape (rows,).
+
+        Returns:
+            Scores in the outcome's units, shape (rows,). Lower is better.
+        """
+        # Both sides of the median have the same nodes, so their sum factorizes.
+        sides = _integrate(
+            lambda s: scipy.special.ndtr(-np.sinh(s)) ** 2 * np.cosh(s / self.delta), 0, _MAX_ANGLE
+        )
+        at_median = 2 * self.sigma * np.cosh(self.epsilon / self.delta) * sides
+        return at_median + self._integrate_cdf(lambda cdf: 2 * cdf - 1, 0, y)
+
+    def integrate_squared_cdf(self, end: float) -> Array:
+        """Integrate F(t)^2 up to `end`: what censoring at `end` subtracts from `crps`.
+
+        Args:
+            end: The upper limit of integration.
+
+        Returns:
+            The integrals, shape (rows,).
+        """
+        at_median = self._integrate_cdf(np.square, -_MAX_ANGLE, self.point)
+        return at_median + self._integrate_cdf(np.square, 0, end)
+
     def problem(self) -> str | None:
         """Check that all parameters are finite and `sigma` and `delta` are positive.
 
@@ -91,9 +125,31 @@ class Shash(Continuous):
         positive = (self.sigma > 0).all() and (self.delta > 0).all()
         return super().problem() or (None if positive else "`sigma` or `delta` is not positive")
 
+    def _integrate_cdf(
+        self, function: Callable[[Array], Array], start_angle: float, y: float | Array
+    ) -> Array:
+        """Integrate `function(F(t))` from where the arcsinh of z is `start_angle`, up to `y`."""
+
+        def compute_integrand(angle: Array) -> Array:
+            slope = np.cosh((angle + self.epsilon) / self.delta)
+            return function(scipy.special.ndtr(np.sinh(angle))) * slope
+
+        end = self._transform_outcome(y)[1].clip(-_MAX_ANGLE, _MAX_ANGLE)
+        beyond = (y - self.at(np.sinh(end))) * function(to_float_array(end > 0))
+        return to_float_array(self.sigma * _integrate(compute_integrand, start_angle, end) + beyond)
+
     def _transform_outcome(self, y: float | Array) -> tuple[Array, Array]:
         u = (y - self.mu) / (self.sigma * self.delta)
         return u, np.clip(self.delta * np.arcsinh(u) - self.epsilon, -_SINH_LIMIT, _SINH_LIMIT)
+
+
+def _integrate(function: Callable[[Array], Array], start: float, end: float | Array) -> Array:
+    half_width = to_float_array((end - start) / 2)
+    terms = (
+        weight * function(start + half_width * (node + 1))
+        for node, weight in zip(_CRPS_NODES, _CRPS_WEIGHTS, strict=True)
+    )
+    return to_float_array(half_width * sum(terms))
 
 
 @attrs.frozen(eq=False)

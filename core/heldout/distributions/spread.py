@@ -10,6 +10,9 @@ from heldout.arrays import Array, Mask
 from heldout.distributions.predictive import Distribution, to_float_array
 from heldout.distributions.shash import Shash
 
+# If 0 has a lower z-score, the point mass changes the CRPS by less than 1e-9 of the scale.
+_MIN_CENSORED_Z = -4.0
+
 
 @attrs.frozen(eq=False)
 class PointWithSpread(Distribution):
@@ -45,6 +48,9 @@ class PointWithSpread(Distribution):
     def log_density(self, y: float | Array) -> Array:
         return self.latent.log_density(y)
 
+    def crps(self, y: Array) -> Array:
+        return self.latent.crps(y)
+
     def mix_copies(self, proportions: Array) -> Self:
         latent = self.latent.mix_copies(proportions)
         return attrs.evolve(self.average_copies(proportions), latent=latent)
@@ -79,6 +85,12 @@ class NonNegativeSpread(PointWithSpread):
         log_mass = scipy.special.log_ndtr(self.latent.take(is_zero).z(0.0))
         log_density[is_zero] = log_mass - np.log(self.zero_width[is_zero])
         return log_density
+
+    def crps(self, y: Array) -> Array:
+        scores = self.latent.crps(np.maximum(y, 0)) + np.maximum(-y, 0)
+        is_censored = self.latent.z(0.0) > _MIN_CENSORED_Z
+        scores[is_censored] -= self.latent.take(is_censored).integrate_squared_cdf(0.0)
+        return np.maximum(scores, 0)
 
     def _compute_upper_z(self, y: float | Array) -> Array:
         return np.where(np.less(y, 0) & ~np.isnan(self.value), -np.inf, self.latent.z(y))
