@@ -1,6 +1,6 @@
 """Design columns and penalties of the additive terms of one distribution parameter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import attrs
@@ -66,28 +66,21 @@ class Basis:
     def from_sample(
         cls,
         sample: Sample,
-        names: Sequence[str],
+        max_knots: Mapping[str, int],
         pairs: Sequence[tuple[str, str]],
-        knots: int,
         shrink: Sequence[str],
         is_mean: bool,
     ) -> tuple[Self, Array]:
-        """Return the basis and its columns for `sample`. `pairs` holds (numeric, factor) names."""
+        """Return the basis and its columns for `sample`.
+
+        `max_knots` has a key for each predictor, and `pairs` holds (numeric, factor) names.
+        """
         terms: dict[str, Term] = {}
         blocks = []
-        for name in names:
-            index = sample.x.names.index(name)
-            values = sample.x.values[:, index]
-            if np.ptp(values) == 0:
-                continue
-            if levels := sample.x.columns[index].levels:
-                term = _build_factor_term(index, len(levels), shrunk=name in shrink)
-            else:
-                term = _build_spline_term(index, values.repeat(sample.counts), knots)
-            columns = term.build_columns(sample.x, extrapolate=False)
-            centre = sample.case_weights @ columns / sample.case_weights.sum()
-            terms[name] = attrs.evolve(term, centre=centre)
-            blocks.append(columns - centre)
+        for name, knot_count in max_knots.items():
+            if built := build_term(sample, name, knot_count, shrunk=name in shrink):
+                terms[name] = built[0]
+                blocks.append(built[1])
         order = list(terms)
         indices = [(order.index(a), order.index(b)) for a, b in pairs if a in terms and b in terms]
         interactions = _build_interactions(indices, blocks, sample.case_weights, is_mean)
@@ -111,6 +104,23 @@ class Basis:
     def _stack_blocks(self, blocks: Sequence[Array], row_count: int) -> Array:
         deviations = [interaction.build_columns(blocks) for interaction in self.interactions]
         return np.column_stack([np.ones(row_count), *blocks, *deviations])
+
+
+def build_term(
+    sample: Sample, name: str, max_knots: int, shrunk: bool
+) -> tuple[Term, Array] | None:
+    """Return a predictor's term and its columns for `sample`, or None if it is constant."""
+    index = sample.x.names.index(name)
+    values = sample.x.values[:, index]
+    if np.ptp(values) == 0:
+        return None
+    if levels := sample.x.columns[index].levels:
+        term = _build_factor_term(index, len(levels), shrunk)
+    else:
+        term = _build_spline_term(index, values.repeat(sample.counts), max_knots)
+    columns = term.build_columns(sample.x, extrapolate=False)
+    centre = sample.case_weights @ columns / sample.case_weights.sum()
+    return attrs.evolve(term, centre=centre), columns - centre
 
 
 def _build_interactions(

@@ -1,7 +1,7 @@
 """Distributional regression learners, for growth charts and normative models."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
 import attrs
@@ -22,9 +22,11 @@ from heldout_plugins.learners.additive.scales import (
     parse_bounds,
     select_normal_scale,
 )
+from heldout_plugins.learners.additive.screening import Selection, screen_terms
 from heldout_plugins.learners.additive.solver import Solution, Solver
 
 _MAX_UNSHRUNK_LEVELS = 4
+_MAX_UNSCREENED_PREDICTORS = 20
 # The rows that a knot needs in one spline, and in each further spline.
 _ROWS_PER_KNOT, _ROWS_PER_FURTHER_KNOT = 7, 15
 
@@ -104,6 +106,9 @@ def _count_levels(x: Features) -> dict[str, int]:
 class Gaussian(heldout.Learner):
     """A normal outcome whose mean and log sd are additive in penalised splines and factors.
 
+    With more than 20 predictors, the defaults of `sd`, `knots` and `interactions` keep only the sd
+    terms, curves and interactions that pass a screening test. The mean keeps every predictor.
+
     Attributes:
         mean: The predictors of the mean. By default, all.
         sd: The predictors of the sd. By default, all.
@@ -160,28 +165,9 @@ class Gaussian(heldout.Learner):
         return [name for name in sample.x.names if any(name in names for names in terms)]
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
-        x = sample.x
-        spline_count = max(len(x.names) - len(_count_levels(x)), 1)
-        # Copies of a row do not count: a spline that interpolates them would collapse the sd.
-        max_knots = _count_distinct_rows(sample) / (
-            _ROWS_PER_KNOT + _ROWS_PER_FURTHER_KNOT * (spline_count - 1)
-        )
-        knots = self.knots or int(np.clip(max_knots, 3, 15))
-        shrink = self.shrink
-        if shrink is None:
-            shrink = [c.name for c in x.columns if len(c.levels or ()) > _MAX_UNSHRUNK_LEVELS]
-        mean_terms, *other_terms = self._get_terms(x.names)
-        pairs, other_knots = self._list_interactions(x), max(2 * knots // 3, 2)
-        bases, blocks = zip(
-            Basis.from_sample(sample, mean_terms, pairs, knots, shrink, is_mean=True),
-            *(
-                Basis.from_sample(sample, names, pairs, other_knots, x.names, is_mean=False)
-                for names in other_terms
-            ),
-            strict=True,
-        )
-        penalties = [basis.get_penalty_groups() for basis in bases]
         scales = list_scales(sample, self.bounds, self.transform)
+        bases, blocks = zip(*self._build_bases(sample, scales), strict=True)
+        penalties = [basis.get_penalty_groups() for basis in bases]
         response, solution = _fit_best_scale(sample, scales, blocks, penalties)
         covariance = solution.inverse
         if not sample.independent:
@@ -195,9 +181,44 @@ class Gaussian(heldout.Learner):
         fields = bases, solution.coefficients, covariance, response.scaling, tuple(messages)
         return AdditiveModel(*fields, scale=response.scale)
 
-    def _list_interactions(self, x: Features) -> list[tuple[str, str]]:
+    def _build_bases(
+        self, sample: Sample, scales: Sequence[OutcomeScale]
+    ) -> Iterator[tuple[Basis, Array]]:
+        """Yield the basis of each parameter, and its columns."""
+        x, level_counts = sample.x, _count_levels(sample.x)
+        mean_terms, *other_terms = self._get_terms(x.names)
+        curves, pairs = set(mean_terms), self._list_interactions(x, level_counts)
+        if len(x.names) > _MAX_UNSCREENED_PREDICTORS:
+            candidates = Selection(
+                frozenset(mean_terms if self.knots is None else ()),
+                frozenset(pairs if self.interactions is None else ()),
+                frozenset(x.names if self.sd is None else ()),
+            )
+            selected = screen_terms(sample, scales, mean_terms, candidates)
+            curves -= candidates.curves - selected.curves
+            omitted_pairs = candidates.interactions - selected.interactions
+            pairs = [pair for pair in pairs if pair not in omitted_pairs]
+            if self.sd is None:
+                other_terms[0] = [name for name in x.names if name in selected.sd]
+        spline_count = max(len(curves.union(*other_terms) - level_counts.keys()), 1)
+        # Copies of a row do not count: a spline that interpolates them would collapse the sd.
+        max_knots = _count_distinct_rows(sample) / (
+            _ROWS_PER_KNOT + _ROWS_PER_FURTHER_KNOT * (spline_count - 1)
+        )
+        knots = self.knots or int(np.clip(max_knots, 3, 15))
+        shrink = self.shrink
+        if shrink is None:
+            shrink = [c.name for c in x.columns if len(c.levels or ()) > _MAX_UNSHRUNK_LEVELS]
+        mean_knots = {name: knots if name in curves else 2 for name in mean_terms}
+        yield Basis.from_sample(sample, mean_knots, pairs, shrink, is_mean=True)
+        for names in other_terms:
+            other_knots = dict.fromkeys(names, max(2 * knots // 3, 2))
+            yield Basis.from_sample(sample, other_knots, pairs, x.names, is_mean=False)
+
+    def _list_interactions(
+        self, x: Features, level_counts: Mapping[str, int]
+    ) -> list[tuple[str, str]]:
         """Return each interaction as (numeric predictor, factor)."""
-        level_counts = _count_levels(x)
         if self.interactions is not None:
             pairs = ((b, a) if a in level_counts else (a, b) for a, b in self.interactions)
             return list(dict.fromkeys(pairs))
