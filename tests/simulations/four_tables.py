@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 import heldout
-from heldout.analyses.diagnostics.conditional import iterate_covariates
+from heldout.analyses.diagnostics.conditional import run_conditional_tests
 from heldout.distributions.discrete import randomize_jitter
 from tests.support import make_sample
 
@@ -33,8 +33,7 @@ def simulate_null_model(kind, n, seed):
     sample = make_sample(frame, predictors=["even", "skewed", "site"])
     rows, p_values = heldout.Scored.from_sample(sample, prediction), {}
     calibration_tests = sample.outcome.calibration_tests
-    for covariate in iterate_covariates(sample.x, [], np.ones(n)):
-        test = covariate.run_test(rows, calibration_tests)
+    for test in run_conditional_tests(sample.x, [], np.ones(n), [(rows, calibration_tests)])[0]:
         p_values[f"location, {test.level or test.covariate}"] = test.result.location.p
         p_values[f"scale, {test.level or test.covariate}"] = test.result.scale.p
     for row in calibration_tests.test_tails(rows):
@@ -82,9 +81,9 @@ def compute_tied_p_values(kind, n, seed):
         frame["weight"], roles["weights"] = rng.lognormal(0, 0.5, n), "weight"
     sample = make_sample(frame, **roles)
     rows, p_values = heldout.Scored.from_sample(sample, prediction), {}
-    for covariate in iterate_covariates(sample.x, [], sample.case_weights):
-        result = covariate.run_test(rows, sample.outcome.calibration_tests).result
-        name = f"{covariate.name} {covariate.level}".strip()
+    subjects = [(rows, sample.outcome.calibration_tests)]
+    for test in run_conditional_tests(sample.x, [], sample.case_weights, subjects)[0]:
+        name, result = f"{test.covariate} {test.level}".strip(), test.result
         p_values |= {f"location, {name}": result.location.p, f"scale, {name}": result.scale.p}
     return p_values
 

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from sklearn.metrics import roc_auc_score
 
 import heldout
-from heldout.analyses.diagnostics.conditional import iterate_covariates
+from heldout.analyses.diagnostics.conditional import run_conditional_tests
 from tests.simulations.coverage import COVERAGE_RANGE, GRID, check_coverage
 from tests.simulations.four_tables import simulate_covariates
 from tests.support import make_sample
@@ -99,8 +99,7 @@ def simulate_null_model(competing, row_count, seed):
     risks = make_predictions(frame, competing)["p"][:, None]
     rows = heldout.Scored.from_sample(sample, heldout.Incidence.from_risks(risks, [1]))
     tests, p_values = sample.outcome.calibration_tests, {}
-    for covariate in iterate_covariates(sample.x, [], np.ones(row_count)):
-        test = covariate.run_test(rows, tests)
+    for test in run_conditional_tests(sample.x, [], np.ones(row_count), [(rows, tests)])[0]:
         p_values[f"location, {test.level or test.covariate}"] = test.result.location.p
         p_values[f"scale, {test.level or test.covariate}"] = test.result.scale.p
     for row in tests.test_tails(rows):

@@ -93,12 +93,14 @@ class CalibrationTests(abc.ABC):
     wording: ClassVar[Mapping[str, DriftWording]]
 
     @abc.abstractmethod
-    def test_level(self, rows: Scored) -> LevelTest:
-        """Test location and scale in all of these rows."""
+    def test_levels(self, parts: Sequence[Scored]) -> list[LevelTest]:
+        """Test location and scale in each set of rows."""
 
     @abc.abstractmethod
-    def fit_drift(self, rows: Scored, smoother: Smoother) -> tuple[dict[str, DriftCurve], str]:
-        """Return the smooths of "location" and "scale", and the reason if one is absent."""
+    def fit_drift(
+        self, rows: Scored, smoother: Smoother
+    ) -> tuple[dict[str, list[DriftCurve]], str]:
+        """Return each covariate's smooths of "location" and "scale", and why one is absent."""
 
     @abc.abstractmethod
     def test_tails(self, rows: Scored) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Multiple-testing adjustments of p-values."""
 
 import numpy as np
-lazy from scipy.stats import false_discovery_control
 
 from heldout.arrays import Array
 
@@ -16,7 +15,8 @@ def adjust_holm(p_values: Array) -> Array:
     return adjusted
 
 
-def combine_simes(p_values: Array) -> float:
-    """Return Simes's global p-value. NaN entries are skipped; the result is NaN if all are."""
-    defined = p_values[~np.isnan(p_values)]
-    return float(np.min(false_discovery_control(defined))) if defined.size else np.nan
+def combine_simes(p_values: Array) -> Array:
+    """Return Simes's global p-value along the last axis. NaNs are skipped, unless all are."""
+    counts = np.count_nonzero(~np.isnan(p_values), axis=-1, keepdims=True)
+    adjusted = np.sort(p_values) * counts / np.arange(1, p_values.shape[-1] + 1)
+    return np.asarray(np.fmin.reduce(adjusted, axis=-1, initial=np.nan))

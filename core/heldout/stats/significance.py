@@ -6,17 +6,19 @@ larger p-value is reported: the first test ignores clusters, and the second is u
 small counts.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from heldout.arrays import Array
-from heldout.stats import linalg
+from heldout.arrays import Array, Mask
+from heldout.stats.batches import compute_stacked_products, stack_padded
 from heldout.stats.rows import Rows
 
 # A count with a smaller variance is tested against its exact distribution.
 _MAX_EXACT_COUNT_VARIANCE = 100
+_MAX_SPECTRUM_CELLS = 2**12
 
 
 class TestResult(NamedTuple):
@@ -92,21 +94,55 @@ def run_score_test(rows: Rows, terms: Array, p: Array, nuisance: Array | None = 
         The largest of the p-values. NaN if `terms` has rank zero after adjustment for `nuisance`,
         or if the design has fewer degrees of freedom than that rank.
     """
-    weights, variance = rows.weights.matrix[0], np.maximum(p * (1 - p), 1e-7)
+    stacked_nuisance = None if nuisance is None else nuisance[None]
+    return float(run_score_tests([rows], [p], terms[None], stacked_nuisance)[0])
+
+
+def run_score_tests(
+    parts: Sequence[Rows], probabilities: Sequence[Array], terms: Array, nuisance: Array | None
+) -> Array:
+    """Apply `run_score_test` to stacks of `terms` and `nuisance`, shape (tests, rows, k).
+
+    `parts` and their `probabilities` have one entry for each test, or one for all tests. The terms
+    of a shorter part are padded with finite values.
+    """
+    weights, p = (
+        stack_padded([rows.weights.matrix[0] for rows in parts]),
+        stack_padded(probabilities),
+    )
+    variance = np.maximum(p * (1 - p), 1e-7)
+    null_variances = [
+        _compute_null_variances(rows, p[index, : len(rows)], variance[index, : len(rows)])
+        for index, rows in enumerate(parts)
+    ]
     if nuisance is not None:
-        basis = orthonormal(nuisance, weights * variance)
-        terms = terms - basis @ linalg.compute_weighted_product(basis, weights * variance, terms)
-    directions = orthonormal(terms, _compute_null_variances(rows, p, variance)) * weights[:, None]
-    k = directions.shape[1]
-    if k == 0:
-        return np.nan
-    statistic = float(np.sum(((rows.y - p) @ directions) ** 2))
-    leverage = linalg.compute_row_products(directions, np.eye(k), directions)
-    inflation = max(1 + float(variance * (1 - 6 * variance) @ leverage**2) / (2 * k), 1.0)
-    tails = [scipy.special.chdtrc(k / scale, statistic / scale) for scale in (1, inflation)]
-    if not rows.independent:
-        tails.append(run_wald_test(rows, directions * (rows.y - p)[:, None]))
-    return float(np.max(tails))
+        basis, _ = whiten_terms(nuisance, weights * variance)
+        terms = terms - basis @ compute_stacked_products(basis, weights * variance, terms)
+    directions, retained = whiten_terms(terms, stack_padded(null_variances))
+    directions *= weights[..., None]
+    errors = stack_padded([rows.y for rows in parts]) - p
+    k = np.where(retained.any(axis=1), retained.sum(axis=1), np.nan)
+    statistics = np.square(np.vecmat(errors, directions)).sum(axis=1)
+    leverage = np.square(directions).sum(axis=2)
+    excess = np.vecdot(variance * (1 - 6 * variance), leverage**2)
+    scales = 1, np.maximum(1 + excess / (2 * k), 1.0)
+    p_values = np.maximum(*(scipy.special.chdtrc(k / s, statistics / s) for s in scales))
+    return add_wald_tests(p_values, parts, directions, retained, errors)
+
+
+def add_wald_tests(
+    p_values: Array, parts: Sequence[Rows], directions: Array, retained: Mask, errors: Array
+) -> Array:
+    """Raise each of `p_values` to that of its design-based test, unless its rows are independent.
+
+    `directions` and `retained` are as from `whiten_terms`. `parts` and their `errors` have one
+    entry for each test, or one for all tests.
+    """
+    for index in np.flatnonzero(~np.isnan(p_values) & [not rows.independent for rows in parts]):
+        rows, part_errors = parts[index % len(parts)], errors[index % len(parts)]
+        contributions = (directions[index][:, retained[index]] * part_errors[:, None])[: len(rows)]
+        p_values[index] = np.maximum(p_values[index], run_wald_test(rows, contributions))
+    return p_values
 
 
 def run_wald_test(rows: Rows, contributions: Array) -> float:
@@ -124,9 +160,16 @@ def run_wald_test(rows: Rows, contributions: Array) -> float:
 
 def orthonormal(terms: Array, weights: Array) -> Array:
     """Return a basis for the column space of `terms` that is orthonormal under `weights`."""
-    variances, directions = np.linalg.eigh(linalg.compute_weighted_gram(terms, weights))
-    retained = variances > 1e-10 * max(variances[-1], weights.sum())
-    return np.asarray(terms @ (directions[:, retained] / np.sqrt(variances[retained])))
+    basis, retained = whiten_terms(terms, weights)
+    return basis[:, retained]
+
+
+def whiten_terms(terms: Array, weights: Array) -> tuple[Array, Mask]:
+    """As `orthonormal`, for a stack of `terms`. Return the bases, and their nonzero columns."""
+    variances, directions = np.linalg.eigh(compute_stacked_products(terms, weights, terms))
+    retained = variances > 1e-10 * np.maximum(variances[..., -1], weights.sum(axis=-1))[..., None]
+    rotation = directions / np.sqrt(np.where(retained, variances, np.inf))[..., None, :]
+    return (rotation.mT @ terms.mT).mT, retained
 
 
 def _compute_null_variances(rows: Rows, p: Array, variance: Array) -> Array:
@@ -164,11 +207,13 @@ def _adjust_for_design(rows: Rows, values: Array, result: TestResult) -> TestRes
 
 
 def _compute_poisson_binomial_pmf(p: Array) -> Array:
-    """Compute the probability of each event count by pairwise FFT convolution."""
-    padded = np.pad(p, (0, 2 ** (len(p) - 1).bit_length() - len(p)))
-    pmfs = np.column_stack([1 - padded, padded])
+    """Compute the probability of each event count by FFT convolution, pairwise for many rows."""
+    pmfs = np.zeros((size := 2 ** (len(p) - 1).bit_length(), 2))
+    pmfs[: len(p), 1] = p
+    pmfs[:, 0] = 1 - pmfs[:, 1]
     while len(pmfs) > 1:
-        width = 2 * pmfs.shape[1] - 1
-        spectra = np.fft.rfft(pmfs, 2 * width - 2)
-        pmfs = np.fft.irfft(spectra[::2] * spectra[1::2])[:, :width]
-    return np.asarray(pmfs[0].clip(0))
+        count = len(pmfs) if len(pmfs) * size <= _MAX_SPECTRUM_CELLS else 2
+        degree = count * (pmfs.shape[1] - 1)
+        spectra = np.fft.rfft(pmfs, 2 * degree).reshape(-1, count, degree + 1)
+        pmfs = np.fft.irfft(spectra.prod(axis=1))[:, : degree + 1]
+    return np.maximum(pmfs[0], 0)

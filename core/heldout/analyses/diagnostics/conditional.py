@@ -1,6 +1,7 @@
 """Calibration within each level of a factor, and along each numeric covariate."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from heldout.contracts.calibration_tests import CalibrationTests, DriftWording, 
 from heldout.contracts.scored import Scored
 from heldout.data.features import Column, Features
 from heldout.data.groups import Group
+from heldout.stats.batches import split_batches
 from heldout.stats.multiplicity import adjust_holm
 from heldout.stats.significance import TestResult
 from heldout.stats.smoother import DriftCurve, Smoother
@@ -23,6 +25,7 @@ _MIN_REGION_PROPORTION = 0.1
 _MIN_DISTINCT_VALUES = 5
 # Covariates are tested within the groups of a `by` column that has at most this many.
 _MAX_TESTED_GROUPS = 30
+_TOO_FEW_ROWS = LevelTest(note=f"a smooth needs {_MIN_SMOOTH_ROWS} rows")
 
 
 class Region(NamedTuple):
@@ -39,30 +42,27 @@ class Covariate:
 
     Attributes:
         level: The factor level, or "" for a numeric covariate.
-        indices: The rows that are tested, or None for all.
+        indices: The rows that are tested.
         group: The `by` group within which they lie, if any.
-        smoother: That of a numeric covariate with enough rows.
+        values: The values of a numeric covariate in those rows.
     """
 
     name: str
     level: str
-    indices: Index | None
+    indices: Index
     group: Group | None = None
-    smoother: Smoother | None = None
+    values: Array | None = None
 
-    def run_test(self, rows: Scored, tests: CalibrationTests) -> ConditionalTest:
-        rows = rows if self.indices is None else rows.take(self.indices)
-        test = ConditionalTest(self.name, self.level, self.group, len(rows), LevelTest())
-        if self.level:
-            return attrs.evolve(test, result=tests.test_level(rows))
-        if self.smoother is None:
-            return attrs.evolve(
-                test, result=LevelTest(note=f"a smooth needs {_MIN_SMOOTH_ROWS} rows")
-            )
-        curves, note = tests.fit_drift(rows, self.smoother)
-        location, scale = (curves[p].find_peak() if p in curves else TestResult() for p in PARTS)
-        grid = np.array([self.smoother.grid, self.smoother.cumulative])
-        return attrs.evolve(test, result=LevelTest(location, scale, note), grid=grid, curves=curves)
+    def build_test(
+        self,
+        result: LevelTest,
+        grid: Array | None = None,
+        curves: dict[str, DriftCurve] | None = None,
+    ) -> ConditionalTest:
+        row_count = len(self.indices)
+        return ConditionalTest(
+            self.name, self.level, self.group, row_count, result, grid, curves or {}
+        )
 
 
 @attrs.frozen(eq=False)
@@ -86,16 +86,64 @@ class ConditionalTest:
 
     @property
     def note(self) -> str:
-        is_undefined = np.isnan([self.result.location.p, self.result.scale.p]).any()
+        is_undefined = math.isnan(self.result.location.p) or math.isnan(self.result.scale.p)
         fallback = "too few rows or clusters that differ for a test" if is_undefined else ""
         return self.result.note or fallback
 
 
-def iterate_covariates(x: Features, groups: Sequence[Group], weights: Array) -> Iterator[Covariate]:
-    """Yield what is to be tested. It is lazy, because a smoother is as large as the rows."""
+def run_conditional_tests(
+    x: Features,
+    groups: Sequence[Group],
+    weights: Array,
+    subjects: Sequence[tuple[Scored, CalibrationTests]],
+) -> list[list[ConditionalTest]]:
+    """Return the tests of each of `subjects`: predictions of the rows `x`, sharing smoothers."""
+    tests: list[list[ConditionalTest]] = [[] for _ in subjects]
+    covariates = _iterate_covariates(x, groups) if subjects else ()
+    for batch in split_batches(covariates, lambda covariate: len(covariate.indices)):
+        levels, smoothers = [c for c in batch if c.level], list(_build_smoothers(batch, weights))
+        for (rows, calibration_tests), output in zip(subjects, tests, strict=True):
+            results = calibration_tests.test_levels([rows.take(c.indices) for c in levels])
+            by_covariate = {c: c.build_test(r) for c, r in zip(levels, results, strict=True)}
+            for members, smoother in smoothers:
+                by_covariate.update(_test_smooths(members, smoother, rows, calibration_tests))
+            output += [by_covariate.get(c) or c.build_test(_TOO_FEW_ROWS) for c in batch]
+    return tests
+
+
+def _build_smoothers(
+    covariates: Sequence[Covariate], weights: Array
+) -> Iterator[tuple[list[Covariate], Smoother]]:
+    """Yield the numeric covariates that have the same rows and one smoother, and that smoother."""
+    by_rows = defaultdict(list)
+    for covariate in covariates:
+        if covariate.values is not None and len(covariate.values) >= _MIN_SMOOTH_ROWS:
+            by_rows[covariate.indices.tobytes()].append((covariate, covariate.values))
+    for pairs in by_rows.values():
+        members, values = zip(*pairs, strict=True)
+        for indices, smoother in Smoother.from_covariates(values, weights[members[0].indices]):
+            yield [members[index] for index in indices], smoother
+
+
+def _test_smooths(
+    covariates: Sequence[Covariate], smoother: Smoother, rows: Scored, tests: CalibrationTests
+) -> Iterator[tuple[Covariate, ConditionalTest]]:
+    indices = covariates[0].indices
+    by_part, note = tests.fit_drift(
+        rows if len(indices) == len(rows) else rows.take(indices), smoother
+    )
+    for index, covariate in enumerate(covariates):
+        curves = {part: part_curves[index] for part, part_curves in by_part.items()}
+        location, scale = (curves[p].find_peak() if p in curves else TestResult() for p in PARTS)
+        grid = np.array([smoother.grid[index], smoother.cumulative[index]])
+        yield covariate, covariate.build_test(LevelTest(location, scale, note), grid, curves)
+
+
+def _iterate_covariates(x: Features, groups: Sequence[Group]) -> Iterator[Covariate]:
+    """Yield what is to be tested. It is lazy, because each is as large as its rows."""
     columns = list(zip(x.columns, x.values.T, strict=True))
     for column, values in columns:
-        yield from _split_covariate(column, values, weights, None)
+        yield from _split_covariate(column, values, None)
     for group in groups:
         if group.by not in x.names:
             yield Covariate(group.by, group.label, np.flatnonzero(group.members))
@@ -107,31 +155,26 @@ def iterate_covariates(x: Features, groups: Sequence[Group], weights: Array) -> 
         ):
             for column, values in columns:
                 if column.name != group.by:
-                    yield from _split_covariate(column, values, weights, group)
+                    yield from _split_covariate(column, values, group)
 
 
-def _split_covariate(
-    column: Column, values: Array, weights: Array, group: Group | None
-) -> Iterator[Covariate]:
+def _split_covariate(column: Column, values: Array, group: Group | None) -> Iterator[Covariate]:
     is_missing = np.isnan(values)
     indices = np.flatnonzero(~is_missing if group is None else group.members & ~is_missing)
-    codes, inverse, counts = np.unique(values[indices], return_inverse=True, return_counts=True)
+    observed = values[indices]
+    codes, counts = np.unique(observed, return_counts=True)
     if column.levels is not None or len(codes) < _MIN_DISTINCT_VALUES:
-        by_code = np.split(indices[np.argsort(inverse, kind="stable")], counts.cumsum())
+        by_code = np.split(indices[np.argsort(observed, kind="stable")], counts.cumsum())
         for code, level_indices in zip(codes, by_code, strict=False):
             yield Covariate(column.name, str(column.get_label(code)), level_indices, group)
     elif len(indices) - counts.max() < min(_MIN_SMOOTH_ROWS, int(counts.max())):
         # A smooth would interpolate the few rows that differ from the mode.
-        is_mode, label = inverse == counts.argmax(), column.get_label(codes[counts.argmax()])
+        mode = codes[counts.argmax()]
+        is_mode, label = observed == mode, column.get_label(mode)
         yield Covariate(column.name, str(label), indices[is_mode], group)
         yield Covariate(column.name, f"not {label}", indices[~is_mode], group)
     else:
-        is_smoothed = len(indices) >= _MIN_SMOOTH_ROWS
-        smoother = (
-            Smoother.from_covariate(values[indices], weights[indices]) if is_smoothed else None
-        )
-        selected = None if len(indices) == len(values) else indices
-        yield Covariate(column.name, "", selected, group, smoother)
+        yield Covariate(column.name, "", indices, group, observed)
     if group is None and is_missing.any():
         yield Covariate(column.name, "(missing)", np.flatnonzero(is_missing))
 
@@ -158,16 +201,19 @@ def build_conditional_table(tests: Sequence[ConditionalTest]) -> pd.DataFrame:
 def build_drift_table(
     tests: Sequence[ConditionalTest], wording: Mapping[str, DriftWording]
 ) -> pd.DataFrame:
-    rows = [
-        (test.covariate, part, *point, wording[part].axis_label, *_describe_group(test))
-        for test in tests
-        if test.grid is not None
-        for part, curve in test.curves.items()
-        for point in zip(test.grid[0], curve.fitted, curve.se, strict=True)
-    ]
-    return pd.DataFrame(
-        rows, columns=["covariate", "part", "value", "drift", "se", "measure", "by", "group"]
-    )
+    labels, points = [], [np.empty((3, 0))]
+    for test in tests:
+        if test.grid is not None:
+            for part, curve in test.curves.items():
+                labels.append(
+                    (test.covariate, part, wording[part].axis_label, *_describe_group(test))
+                )
+                points.append(np.array([test.grid[0], curve.fitted, curve.se]))
+    table = pd.DataFrame(labels, columns=["covariate", "part", "measure", "by", "group"])
+    table = table.loc[table.index.repeat([curve.shape[1] for curve in points[1:]])]
+    for index, name in enumerate(("value", "drift", "se")):
+        table.insert(2 + index, name, np.concatenate([curve[index] for curve in points]))
+    return table.reset_index(drop=True)
 
 
 def locate_drift(grid: Array, curve: DriftCurve) -> Region:

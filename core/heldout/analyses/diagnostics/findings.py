@@ -150,14 +150,16 @@ def _select_claims(
         np.flatnonzero(p_values < 0.05).tolist(),
         key=lambda i: (not claims[i][1].is_overall, p_values[i]),
     )
-    topics, selected = {(claims[i][0], claims[i][1].topic) for i in significant}, {}
+    topics = {(claims[i][0], claims[i][1].topic) for i in significant}
+    selected, seen = [], set[tuple[str, str]]()
     for index in significant:
         name, claim = claims[index]
-        if (name, claim.topic) not in selected and not topics & {
-            (name, t) for t in claim.implied_by
-        }:
-            selected[name, claim.topic] = name, claim, float(p_values[index])
-    return list(selected.values())
+        # Different topics have the same text if it omits the details of a small group.
+        keys = {(name, claim.topic), (name, claim.finding)}
+        if not seen & keys and not topics & {(name, topic) for topic in claim.implied_by}:
+            selected.append((name, claim, float(p_values[index])))
+            seen |= keys
+    return selected
 
 
 type _Key = tuple[str, str, str, str]
@@ -172,7 +174,9 @@ def _get_key(test: ConditionalTest) -> _Key:
 
 
 def _get_topic(test: ConditionalTest, part: str) -> str:
-    return repr((part, *_get_key(test)))
+    """Level a within group b has the same rows, and so the same topic, as b within a."""
+    key = _get_key(test)
+    return repr((part, *sorted([key[:2], key[2:]])))
 
 
 def _find_implying_topics(

@@ -13,8 +13,8 @@ from heldout.analyses.diagnostics.conditional import (
     Region,
     build_conditional_table,
     build_drift_table,
-    iterate_covariates,
     locate_drift,
+    run_conditional_tests,
 )
 from heldout.analyses.diagnostics.findings import (
     describe_drifts,
@@ -37,6 +37,7 @@ from heldout.scoring.evaluation import Evaluation
 from heldout.scoring.evaluator import Evaluator
 from heldout.scoring.pooled_scores import PooledScore
 from heldout.scoring.scores import Score
+from heldout.stats.batches import split_batches
 from heldout.stats.multiplicity import adjust_holm
 
 _MIN_TAIL_GROUP_SIZE = 20
@@ -126,13 +127,10 @@ def _run_diagnostics(
 def _test_covariates(
     evaluator: Evaluator, scored: Mapping[tuple[View, str], Scored]
 ) -> dict[tuple[View, str], list[ConditionalTest]]:
-    """The smoothers are computed once for all learners."""
-    sample, tests = evaluator.sample, {key: list[ConditionalTest]() for key in scored}
-    covariates = iterate_covariates(sample.x, evaluator.groups, sample.case_weights)
-    for covariate in covariates if scored else ():
-        for (view, label), rows in scored.items():
-            tests[view, label].append(covariate.run_test(rows, view.outcome.calibration_tests))
-    return tests
+    subjects = [(rows, view.outcome.calibration_tests) for (view, _), rows in scored.items()]
+    sample = evaluator.sample
+    tests = run_conditional_tests(sample.x, evaluator.groups, sample.case_weights, subjects)
+    return dict(zip(scored, tests, strict=True))
 
 
 def _add_group_columns(columns: dict[str, Any], groups: Sequence[Group]) -> pd.DataFrame:
@@ -201,8 +199,8 @@ class _DiagnosticsRunner:
         tables["tail"] = pd.DataFrame(tail).pipe(lambda table: table[[*table.columns[1:], "note"]])
         table_p = adjust_holm(np.array([claim.p_value for claim in claims]))
         claims = [claim._replace(table_p=p) for claim, p in zip(claims, table_p, strict=True)]
-        tests = list(map(self._add_regions, tests))
-        claims += describe_drifts(calibration_tests.wording, self._test_level(self.parts), tests)
+        (overall,) = self._test_levels([self.parts])
+        claims += describe_drifts(calibration_tests.wording, overall, self._add_regions(tests))
         if self.view.outcome.has_classes:
             claims = describe_saturation(rows, claims)
         claims = describe_reversal(rows, self.view.outcome.has_classes, claims)
@@ -250,23 +248,38 @@ class _DiagnosticsRunner:
     def _take(self, masks: Sequence[Mask]) -> list[Scored]:
         return [p.take(np.flatnonzero(mask)) for p, mask in zip(self.parts, masks, strict=True)]
 
-    def _test_level(self, parts: Sequence[Scored]) -> LevelTest:
-        return pool_level_tests(list(map(self.view.outcome.calibration_tests.test_level, parts)))
+    def _test_levels(self, subsets: Sequence[Sequence[Scored]]) -> list[LevelTest]:
+        """Test each subset of rows, which has a part for each imputation."""
+        test_levels = self.view.outcome.calibration_tests.test_levels
+        by_imputation = map(test_levels, zip(*subsets, strict=True))
+        return list(map(pool_level_tests, zip(*by_imputation, strict=True)))
 
-    def _add_regions(self, test: ConditionalTest) -> ConditionalTest:
-        """Find where each significant smooth drifts most."""
-        regions = {
-            part: self._measure_region(test, part, locate_drift(test.grid, curve))
+    def _add_regions(self, tests: Sequence[ConditionalTest]) -> list[ConditionalTest]:
+        """Find where each significant smooth drifts most, and the drift of that region's own rows.
+
+        A region is omitted if that differs in sign from the smooth's, if the usual wording would
+        misstate it, or if it has too few rows.
+        """
+        located = (
+            (test, part, *found)
+            for test in tests
             for part, curve in test.curves.items()
             if test.grid is not None and curve.p < 0.05
-        }
-        return attrs.evolve(test, regions=regions)
+            if (found := self._take_region(test, locate_drift(test.grid, curve)))
+        )
+        regions = defaultdict[ConditionalTest, dict[str, Region]](dict)
+        for batch in split_batches(located, lambda item: len(item[-1][0])):
+            results = self._test_levels([subset for *_, subset in batch])
+            for (test, part, region, _), result in zip(batch, results, strict=True):
+                drift = getattr(result, part).drift
+                if drift * region.drift > 0 and result.get_wording(part) is None:
+                    regions[test][part] = region._replace(drift=drift)
+        return [attrs.evolve(t, regions=regions[t]) if t in regions else t for t in tests]
 
-    def _measure_region(self, test: ConditionalTest, part: str, region: Region) -> Region:
-        """Replace the smooth's drift by that of the region's own rows.
-
-        The drift is NaN if the two differ in sign, or if the usual wording would misstate it.
-        """
+    def _take_region(
+        self, test: ConditionalTest, region: Region
+    ) -> tuple[Region, list[Scored]] | None:
+        """Return the region, as one value if its rows have only one, and those rows if enough."""
         values = np.array(
             [e.sample.x.select([test.covariate]).values[:, 0] for e in self.evaluators]
         )
@@ -277,13 +290,10 @@ class _DiagnosticsRunner:
             )
             masks &= [evaluator.groups[index].members for evaluator in self.evaluators]
         if masks.sum(axis=1).min() < MIN_GROUP_SIZE:
-            return region._replace(drift=np.nan)
+            return None
         if np.ptp(inside := values[masks]) == 0:
             region = region._replace(low=inside[0] + 0.0, high=inside[0] + 0.0)
-        result = self._test_level(self._take(list(masks)))
-        drift = getattr(result, part).drift
-        is_confirmed = drift * region.drift > 0 and result.get_wording(part) is None
-        return region._replace(drift=drift if is_confirmed else np.nan)
+        return region, self._take(list(masks))
 
     def _score_table_row(self, table: str, parts: Sequence[Scored]) -> dict[str, Any]:
         report_metrics = self.evaluators[0].report_metrics

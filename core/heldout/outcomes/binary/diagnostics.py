@@ -6,24 +6,23 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from heldout.arrays import Array
 from heldout.contracts.calibration_tests import CalibrationTests, Claim, DriftWording, LevelTest
 from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.errors import format_count
+from heldout.outcomes.binary.calibration_lines import (
+    MIN_CLASS_COUNT,
+    fit_calibration_line,
+    run_slope_tests,
+)
 from heldout.outcomes.binary.curves import RiskDistribution, build_calibration_curve
-from heldout.stats.recalibration import Recalibration
-from heldout.stats.significance import TestResult, run_count_test, run_score_test
+from heldout.stats.significance import TestResult, run_count_test
 from heldout.stats.smoother import DriftCurve, Smoother
 
 _TAIL_PROPORTIONS = np.array([0.01, 0.05, 0.1])
-# With fewer rows of either class, the test of a slope does not hold its level.
-_MIN_CLASS_COUNT = 5
 _MIN_PRECISE_COUNT = 100
-_NO_SLOPE_NOTE = (
-    f"a slope needs {_MIN_CLASS_COUNT} events, {_MIN_CLASS_COUNT} non-events and overlap"
-)
+_NO_SLOPE_NOTE = f"a slope needs {MIN_CLASS_COUNT} events, {MIN_CLASS_COUNT} non-events and overlap"
 
 
 class RiskTests(CalibrationTests):
@@ -51,22 +50,25 @@ class RiskTests(CalibrationTests):
         """Test the observed risk against the mean prediction."""
         return run_count_test(rows, rows.y, rows.prediction.mean)
 
-    def test_level(self, rows: Scored) -> LevelTest:
-        location = self.test_location(rows)
-        if (line := rows.compute_once(_fit_line)) is None:
-            return LevelTest(location, note=_NO_SLOPE_NOTE)
-        recalibration = rows.compute_once(Recalibration.from_rows)
-        shifted, constant = rows.compute_once(_fit_intercept), np.ones((len(rows), 1))
-        p_value = run_score_test(rows, recalibration.within[:, None], shifted, constant)
-        se = float(recalibration.estimate_covariance("line", rows)[1, 1]) ** 0.5
-        return LevelTest(location, TestResult(line[1], se, p_value))
+    def test_levels(self, parts: Sequence[Scored]) -> list[LevelTest]:
+        return [
+            LevelTest(location, note=_NO_SLOPE_NOTE)
+            if slope is None
+            else LevelTest(location, slope)
+            for location, slope in zip(
+                map(self.test_location, parts), run_slope_tests(parts), strict=True
+            )
+        ]
 
-    def fit_drift(self, rows: Scored, smoother: Smoother) -> tuple[dict[str, DriftCurve], str]:
-        curves = {"location": smoother.smooth_risk_errors(rows, rows.compute_once(_fit_intercept))}
-        if (line := rows.compute_once(_fit_line)) is None:
+    def fit_drift(
+        self, rows: Scored, smoother: Smoother
+    ) -> tuple[dict[str, list[DriftCurve]], str]:
+        line = rows.compute_once(fit_calibration_line)
+        curves = {"location": smoother.smooth_risk_errors(rows, line.shifted)}
+        if np.isnan(line.slope_drift):
             return curves, _NO_SLOPE_NOTE
-        log_odds = rows.compute_once(Recalibration.from_rows).within
-        return curves | {"scale": smoother.smooth_slope(rows, log_odds, *line)}, ""
+        slopes = smoother.smooth_slope(rows, line.log_odds, line.fitted, line.slope_drift)
+        return curves | {"scale": slopes}, ""
 
     def test_tails(self, rows: Scored) -> Iterator[dict[str, Any]]:
         """Ties stay together, so a tail's `share` of the rows may exceed its `tail_level`."""
@@ -96,7 +98,9 @@ class RiskTests(CalibrationTests):
             f"The {row['side']} {share:.0%} of risks are too {direction} "
             f"({row['observed']:.1%} observed, {row['expected']:.1%} predicted)."
         )
-        yield Claim(f"tail {row['side']}", text, row["p_value"])
+        # With tied risks a tail may have all the rows, and repeat the overall test.
+        implied_by = ("location",) if np.isclose(share, 1) else ()
+        yield Claim(f"tail {row['side']}", text, row["p_value"], implied_by)
 
     def describe_precision(self, rows: Scored) -> str:
         observed = rows.y[rows.weights.matrix[0] > 0]
@@ -129,22 +133,3 @@ class RiskTests(CalibrationTests):
             "calibration": RiskDistribution(rows).build_calibration_groups(),
             "calibration_curve": build_calibration_curve(rows),
         }
-
-
-def _fit_intercept(rows: Scored) -> Array:
-    """Return the risks after intercept recalibration, if both classes occur."""
-    recalibration = rows.compute_once(Recalibration.from_rows)
-    coefficients = np.nan_to_num(recalibration.fit("level", rows.weights))
-    return np.asarray(recalibration.build_problem("level").predict_probabilities(coefficients)[0])
-
-
-def _fit_line(rows: Scored) -> tuple[Array, float] | None:
-    """Return the calibration line's fitted values and its slope minus 1, if it has a slope."""
-    if min(rows.y.sum(), (1 - rows.y).sum()) < _MIN_CLASS_COUNT:
-        return None
-    recalibration = rows.compute_once(Recalibration.from_rows)
-    coefficients = recalibration.fit("line", rows.weights)
-    if np.isnan(coefficients).any():
-        return None
-    fitted = recalibration.build_problem("line").predict_probabilities(coefficients)[0]
-    return fitted, float(coefficients[0, 1])

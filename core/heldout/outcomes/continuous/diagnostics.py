@@ -41,15 +41,12 @@ class ZScoreTests(CalibrationTests):
         ),
     }
 
-    def test_level(self, rows: Scored) -> LevelTest:
-        if np.isinf(rows.z).any():
-            return LevelTest(note=_INFINITE_NOTE)
-        location = run_mean_test(rows)
-        # Only a significant drift can be a finding, and a predicted mean may need quadrature.
-        wording = _select_location_wording(rows) if location.p < 0.05 else None
-        return LevelTest(location, run_variance_test(rows), location_wording=wording)
+    def test_levels(self, parts: Sequence[Scored]) -> list[LevelTest]:
+        return list(map(_test_level, parts))
 
-    def fit_drift(self, rows: Scored, smoother: Smoother) -> tuple[dict[str, DriftCurve], str]:
+    def fit_drift(
+        self, rows: Scored, smoother: Smoother
+    ) -> tuple[dict[str, list[DriftCurve]], str]:
         if np.isinf(rows.z).any():
             return {}, _INFINITE_NOTE
         by_part = {"location": rows.z, "scale": rows.z**2 - 1}
@@ -105,6 +102,15 @@ class ZScoreTests(CalibrationTests):
         self, rows: Scored, x: Features, groups: Sequence[Group]
     ) -> dict[str, pd.DataFrame]:
         return {"quantiles": build_quantile_table(rows)} | build_centile_table(rows, x, groups)
+
+
+def _test_level(rows: Scored) -> LevelTest:
+    if np.isinf(rows.z).any():
+        return LevelTest(note=_INFINITE_NOTE)
+    location = run_mean_test(rows)
+    # Only a significant drift can be a finding, and a predicted mean may need quadrature.
+    wording = _select_location_wording(rows) if location.p < 0.05 else None
+    return LevelTest(location, run_variance_test(rows), location_wording=wording)
 
 
 def _select_location_wording(rows: Scored) -> DriftWording | None:

@@ -53,12 +53,15 @@ class HorizonTests(RiskTests):
         p_value = 2 * scipy.special.ndtr(-abs(drift) / se) if drift * weighted.drift > 0 else 1.0
         return TestResult(drift, max(se, weighted.se), float(np.maximum(p_value, weighted.p)))
 
-    def test_level(self, rows: Scored) -> LevelTest:
-        if reason := get_follow_up(rows).undefined_reason:
-            return LevelTest(note=reason)
-        return super().test_level(rows)
+    def test_levels(self, parts: Sequence[Scored]) -> list[LevelTest]:
+        reasons = [get_follow_up(rows).undefined_reason for rows in parts]
+        defined = [rows for rows, reason in zip(parts, reasons, strict=True) if not reason]
+        results = iter(super().test_levels(defined))
+        return [LevelTest(note=reason) if reason else next(results) for reason in reasons]
 
-    def fit_drift(self, rows: Scored, smoother: Smoother) -> tuple[dict[str, DriftCurve], str]:
+    def fit_drift(
+        self, rows: Scored, smoother: Smoother
+    ) -> tuple[dict[str, list[DriftCurve]], str]:
         if reason := get_follow_up(rows).undefined_reason:
             return {}, reason
         return super().fit_drift(rows, smoother)

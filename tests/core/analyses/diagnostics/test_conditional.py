@@ -9,8 +9,10 @@ import scipy
 from scipy.special import expit
 
 import heldout
+from heldout.analyses.diagnostics import conditional
 from heldout.stats.smoother import Smoother
 from tests.simulations.four_tables import compute_tied_p_values, simulate_tied_covariates
+from tests.support import make_sample
 
 
 def evaluate_report(data, predictors="x"):
@@ -26,7 +28,8 @@ def evaluate_shift(x, shift):
 
 def test_smoother_terms_are_orthonormal_under_ties():
     for _, x in simulate_tied_covariates(np.random.default_rng(0), 2000).items():
-        terms = Smoother.from_covariate(x.to_numpy(float), np.ones(len(x))).terms
+        [(_, smoother)] = Smoother.from_covariates([x.to_numpy(float)], np.ones(len(x)))
+        (terms,) = smoother.terms
         assert terms.T @ terms / len(x) == pytest.approx(np.eye(terms.shape[1]), abs=1e-9)
 
 
@@ -84,3 +87,34 @@ def test_overdispersed_counts_are_too_high_only_if_their_mean_is(ratio, expected
     if ratio == 1:
         assert "too high" not in text
         assert f"mean outcome {data.y[2000:].mean():.4g} and" in text
+
+
+@pytest.mark.parametrize("roles", [{}, {"weights": "w", "cluster": "family"}])
+@pytest.mark.parametrize("kind", ["binary", "continuous"])
+def test_batched_tests_equal_those_made_one_at_a_time(kind, roles, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 3)), columns=["a", "b", "c"])
+    data = data.assign(
+        tied=data.b.clip(1), site=rng.choice(list("pqrs"), 300, p=[0.5, 0.3, 0.18, 0.02])
+    )
+    data = data.assign(c=data.c.mask(data.index < 30), w=np.exp(data.a / 3), family=data.index // 3)
+    if kind == "binary":
+        prediction = heldout.Bernoulli(1 / (1 + np.exp(-data.a.to_numpy())))
+        data["y"] = rng.binomial(1, prediction.p)
+    else:
+        prediction = heldout.Normal(data.a.to_numpy(), np.ones(300))
+        data["y"] = rng.normal(data.a)
+    sample = make_sample(
+        data, predictors=["a", "b", "c", "tied", "site"], imputer="median", **roles
+    )
+    rows = heldout.Scored.from_sample(sample, prediction, fold=np.arange(300) % 2)
+
+    def build_table():
+        subjects = [(rows, sample.outcome.calibration_tests)]
+        (tests,) = conditional.run_conditional_tests(sample.x, [], sample.case_weights, subjects)
+        return conditional.build_conditional_table(tests)
+
+    batched = build_table()
+    monkeypatch.setattr(conditional, "split_batches", lambda items, _: ([item] for item in items))
+    assert batched.scale_p.notna().sum() >= 8
+    pd.testing.assert_frame_equal(batched, build_table(), rtol=1e-5, atol=1e-7)
