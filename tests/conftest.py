@@ -20,7 +20,7 @@ gc.set_threshold(100_000)  # collections of the imported libraries' objects woul
 def stub_figure_encoding(request, monkeypatch):
     """Draw figures, but skip their slow layout and encoding unless the test is marked."""
     if not request.node.get_closest_marker("encodes_figures"):
-        monkeypatch.setattr(section, "_encode_figure", lambda _, format: build_blank_image(format))
+        monkeypatch.setattr(section, "encode_figure", lambda _, format: build_blank_image(format))
 
 
 @functools.cache

@@ -104,7 +104,9 @@ def check_tables(tables):
 
 def check_storage(result, directory, draws_figures):
     """The result prints and saves, and the loaded one has the same tables and summary."""
-    stub = mock.patch.object(Plot, "_render", lambda plot, name: Image(name, plot.caption, b"", 1))
+    stub = mock.patch.object(
+        Plot, "_render", lambda plot, name, _: Image(name, plot.caption, b"", 1)
+    )
     with contextlib.nullcontext() if draws_figures else stub:
         result.save(directory)
     loaded = heldout.load(directory)

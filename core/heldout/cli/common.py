@@ -12,6 +12,9 @@ from heldout.errors import SettingsError
 from heldout.results.report import Report
 from heldout.results.result import Result
 lazy from heldout.reporting.terminal import get_terminal_width, print_blocks
+lazy from heldout.reporting.word_package import check_document_replaceable
+
+_DOCUMENT_NAME = "report.docx"
 
 
 def make_option(help: str, *flags: str) -> Any:
@@ -21,6 +24,9 @@ def make_option(help: str, *flags: str) -> Any:
 # These are not `type` statements, through which typer does not read the annotations.
 Names = list[str] | None
 OutputDirectory = Annotated[Path, typer.Option(help="The output directory.")]
+WritesDocx = Annotated[
+    bool, make_option("Also write report.docx, an editable Word document.", "--docx")
+]
 JobCount = Annotated[int, typer.Option(help="The number of cores to use; -1 for all.")]
 ModelFile = Annotated[
     Path, typer.Argument(help="A saved fit, or a TOML file of a published model's coefficients.")
@@ -55,18 +61,31 @@ UncertaintySetting = Annotated[
 ]
 
 
-def report_result(result: Result | Report, output_directory: Path) -> None:
+def check_docx_writable(output_directory: Path, docx: bool) -> None:
+    """With `docx`, raise before the run if its document would overwrite an edited one."""
+    if docx:
+        check_document_replaceable(output_directory / _DOCUMENT_NAME)
+
+
+def report_result(result: Result | Report, output_directory: Path, docx: bool = False) -> None:
     """Print the summary of a saved result.
 
     Args:
         result: The result.
         output_directory: The directory that `result` was saved to.
+        docx: Whether to write the Word document there too.
 
     Raises:
         typer.Exit: With status 1, if a plugin failed.
     """
     print_blocks(result._build_summary(), Console(width=get_terminal_width()))
     print(f"\nThe report is {output_directory / 'report.html'}, next to the tables and figures.")
+    document_path = output_directory / _DOCUMENT_NAME
+    if docx:
+        result.to_docx(document_path)
+        print(f"The Word document is {document_path}.")
+    elif document_path.exists():
+        print(f"{document_path} is not from this run, which had no --docx.")
     tables = result.tables
     if len(tables.get("failures", ())) or (
         "notes" in tables and "failure" in {*tables["notes"]["kind"]}

@@ -7,7 +7,13 @@ import typer
 
 from heldout import datasets
 from heldout.api.assessment import Assessment
-from heldout.cli.common import JobCount, OutputDirectory, report_result
+from heldout.cli.common import (
+    JobCount,
+    OutputDirectory,
+    WritesDocx,
+    check_docx_writable,
+    report_result,
+)
 from heldout.registry.resolution import Spec
 
 _OPTIONS: dict[str, dict[str, float]] = {
@@ -32,12 +38,14 @@ def demo(
         int, typer.Option(min=0, help="Bootstrap refits for the effects' intervals; 0 skips them.")
     ] = 200,
     out: OutputDirectory = Path("heldout-demo"),
+    docx: WritesDocx = False,
     jobs: JobCount = -1,
 ) -> None:
     """Compare six learners on NHANES 2017-18: heart attack or stroke, and the effect of smoking.
 
     The learners have the fixed settings of a tutorial, and not their defaults, which adapt.
     """
+    check_docx_writable(out, docx)
     study = Assessment(
         outcome="cvd_indicator",
         predictors=[
@@ -48,5 +56,5 @@ def demo(
         exposure="smoker_indicator",
         refit_resampler={"name": "heldout:bootstrap", "replicates": refits} if refits else None,
     )
-    report_result(study.run(datasets.nhanes(), n_jobs=jobs, out=out), out)
+    report_result(study.run(datasets.nhanes(), n_jobs=jobs, out=out), out, docx)
     typer.echo(_SETTINGS_NOTE)

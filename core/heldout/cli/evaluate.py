@@ -11,6 +11,8 @@ from heldout.cli.common import (
     JobCount,
     Names,
     OutputDirectory,
+    WritesDocx,
+    check_docx_writable,
     parse_numbers,
     report_result,
     split_list,
@@ -84,12 +86,14 @@ def evaluate(
     last_row: file_options.LastRow = None,
     quote: file_options.Quote = None,
     out: OutputDirectory = Path("heldout-results"),
+    docx: WritesDocx = False,
     jobs: JobCount = -1,
 ) -> None:
     """Validate stored predictions against their outcomes, and write a report.
 
     A list is separated by commas. Write a comma within a name as \\, instead.
     """
+    check_docx_writable(out, docx)
     resampling: dict[str, Any] = {"name": resampler or "heldout:bootstrap"}
     if replicates is not None:
         resampling["replicates"] = replicates
@@ -137,7 +141,7 @@ def evaluate(
         n_jobs=jobs,
         out=out,
     )
-    report_result(result, out)
+    report_result(result, out, docx)
 
 
 def _expand_predictions(names: list[str], placeholder: str, keys: list[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from heldout.api.study_file import read_study
-from heldout.cli.common import JobCount, report_result
+from heldout.cli.common import JobCount, WritesDocx, check_docx_writable, report_result
 from heldout.execution.cluster import connect_scheduler
 
 
@@ -16,6 +16,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="The output directory. By default, STUDY-results.")
     ] = None,
+    docx: WritesDocx = False,
     jobs: JobCount = -1,
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a Dask scheduler, for the folds and refits.")
@@ -25,6 +26,7 @@ def run(
     study, data, test = read_study(study_file)
     sys.path.append(str(study_file.parent.resolve()))  # for estimator modules in that directory
     out = out or study_file.with_name(f"{study_file.stem}-results")
+    check_docx_writable(out, docx)
     with connect_scheduler(scheduler):
         result = study.run(data, test, jobs, out)
-    report_result(result, out)
+    report_result(result, out, docx)

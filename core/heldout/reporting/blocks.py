@@ -1,12 +1,16 @@
 """Format-independent document blocks, and number formatting."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import attrs
 
 UNDEFINED = "\u2013"
+CODE_SPAN = re.compile(r"`([^`]+)`")
+
+type ImageFormat = Literal["svg", "png"]
 
 
 @attrs.frozen
@@ -34,11 +38,11 @@ class FigureBlock:
 
 @attrs.frozen
 class Image:
-    """A rendered figure. `width` is in inches."""
+    """A rendered figure. `content` is its file, and `width` is in inches."""
 
     name: str
     caption: str
-    svg: bytes
+    content: bytes
     width: float
 
 
@@ -77,6 +81,11 @@ class Grid:
     key_count: int = 1
     best_cells: frozenset[tuple[int, int]] = attrs.field(default=(), converter=_to_cells)
 
+    @property
+    def is_text(self) -> bool:
+        """Whether every column is a key, so that the cells are prose."""
+        return self.key_count == len(self.header)
+
     def head(self, row_count: int) -> Self:
         return attrs.evolve(self, rows=self.rows[:row_count])
 
@@ -112,6 +121,11 @@ def format_number(value: float, scale: float | None = None) -> str:
         return f"{value:.1e}"
     decimals = max(3 - exponent, 0) if exponent >= 0 else max(1 - exponent, 3)
     return f"{value:z,.{decimals}f}"
+
+
+def replace_minus_signs(cell: str) -> str:
+    """Replace each hyphen with a minus sign, except within a date."""
+    return re.sub(r"(?<!\d)-", "\u2212", cell)
 
 
 def format_threshold(threshold: float) -> str:

@@ -2,13 +2,12 @@
 
 import base64
 import functools
-import re
 from collections.abc import Iterable, Iterator
 
 import jinja2
 import markupsafe
 
-from heldout.reporting.blocks import Block, Details, Heading, Image
+from heldout.reporting.blocks import CODE_SPAN, Block, Details, Heading, Image, replace_minus_signs
 
 
 def render_page(title: str, document: Iterable[Block]) -> str:
@@ -48,11 +47,11 @@ def _load_template(name: str) -> jinja2.Template:
         "kind": lambda block: type(block).__name__,
         "data_uri": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
         "code": _mark_code,
-        "minus": lambda cell: re.sub(r"(?<!\d)-", "\u2212", cell),  # not within a date
+        "minus": replace_minus_signs,
     }
     return environment.get_template(name)
 
 
 def _mark_code(text: str) -> markupsafe.Markup:
     """Escape `text`, then set its backticked spans as code."""
-    return markupsafe.Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", markupsafe.escape(text)))
+    return markupsafe.Markup(CODE_SPAN.sub(r"<code>\1</code>", markupsafe.escape(text)))

@@ -1,24 +1,23 @@
 """What one analysis contributes to a page, and its rendering for storage."""
 
-import io
 import json
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
 import attrs
-lazy import matplotlib
 lazy from matplotlib.figure import Figure
 
 from heldout.errors import PluginError
 from heldout.reporting import blocks
-from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image
+from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image, ImageFormat
 lazy from heldout.reporting.canvas import show_bitmap
+lazy from heldout.reporting.encoding import encode_figure
 
 # An alias is evaluated lazily, where a field's annotation would import matplotlib.
 type Drawing = Callable[[], Figure]
 
+_IMAGE_FORMATS: tuple[ImageFormat, ...] = ("svg", "png")
 _STORED_BLOCK_TYPES = {
     cls.__name__: cls
     for cls in (Heading, blocks.Bullets, FigureBlock, blocks.Preformatted, Details, blocks.Grid)
@@ -37,20 +36,21 @@ class Plot:
     caption: str
     draw: Drawing
 
-    def _render(self, name: str) -> Image:
+    def _render(self, name: str, image_format: ImageFormat) -> Image:
         if (figure := self.draw()) is None:
             raise PluginError(f"The function that draws {name!r} must return its figure.")
-        return Image(name, self.caption, _encode_figure(figure, "svg"), figure.get_figwidth())
+        return Image(name, self.caption, encode_figure(figure, image_format), figure.get_figwidth())
 
 
 @attrs.frozen(eq=False)
 class StoredPlot(Plot):
     """A figure with its images, which a result shows without the code that drew it."""
 
-    image: Image
+    width: float
+    contents: Mapping[ImageFormat, bytes]
 
-    def _render(self, name: str) -> Image:
-        return self.image
+    def _render(self, name: str, image_format: ImageFormat) -> Image:
+        return Image(name, self.caption, self.contents[image_format], self.width)
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -93,20 +93,20 @@ class StoredSection:
         for name, plot in section.figures.items():
             figure = plot.draw()
             contents["figures"][name] = str(plot.caption), float(figure.get_figwidth())
-            files |= {get_file_name(name, s): _encode_figure(figure, s) for s in ("svg", "png")}
+            files |= {get_file_name(name, s): encode_figure(figure, s) for s in _IMAGE_FORMATS}
         return cls(contents, files, {name: plot.draw for name, plot in section.figures.items()})
 
     @classmethod
     def from_files(cls, contents: Mapping[str, Any], read_file: Callable[[str], bytes]) -> Self:
-        names = [get_file_name(name, s) for name in contents["figures"] for s in ("svg", "png")]
+        names = [get_file_name(name, s) for name in contents["figures"] for s in _IMAGE_FORMATS]
         return cls(contents, {name: read_file(name) for name in names})
 
     def restore(self) -> Section:
         figures = {}
         for name, (caption, width) in self.contents["figures"].items():
-            svg, png = (self.files[get_file_name(name, suffix)] for suffix in ("svg", "png"))
-            draw = self.drawings.get(name, partial(_show_png, png, width))
-            figures[name] = StoredPlot(caption, draw, Image(name, caption, svg, width))
+            images = {suffix: self.files[get_file_name(name, suffix)] for suffix in _IMAGE_FORMATS}
+            draw = self.drawings.get(name, partial(_show_png, images["png"], width))
+            figures[name] = StoredPlot(caption, draw, width, images)
         decoded = {"figures": figures, "blocks": _decode_blocks(self.contents["blocks"])}
         return Section(**{**self.contents, **decoded})
 
@@ -115,7 +115,9 @@ def get_file_name(figure_name: str, suffix: str = "svg") -> str:
     return f"figure_{figure_name}.{suffix}"
 
 
-def render_figures(contents: Iterable[Block], figures: Mapping[str, Plot]) -> Iterator[Block]:
+def render_figures(
+    contents: Iterable[Block], figures: Mapping[str, Plot], image_format: ImageFormat
+) -> Iterator[Block]:
     """Draw the figures among `contents`. Absent ones are omitted, as is a part left empty."""
     heading = None
     for block in contents:
@@ -124,8 +126,10 @@ def render_figures(contents: Iterable[Block], figures: Mapping[str, Plot]) -> It
                 heading = block
                 continue
             case FigureBlock(name) if name in figures:
-                block = figures[name]._render(name)
-            case Details(title, inner) if inner := list(render_figures(inner, figures)):
+                block = figures[name]._render(name, image_format)
+            case Details(title, inner) if inner := list(
+                render_figures(inner, figures, image_format)
+            ):
                 block = Details(title, inner)
             case FigureBlock() | Details():
                 continue
@@ -135,16 +139,6 @@ def render_figures(contents: Iterable[Block], figures: Mapping[str, Plot]) -> It
 
 def _show_png(png: bytes, width: float) -> Figure:
     return show_bitmap(png, width)  # this call, and not `restore`, imports matplotlib
-
-
-def _encode_figure(figure: Figure, image_format: str) -> bytes:
-    buffer = io.BytesIO()
-    rc_params: Any = {"svg.fonttype": "none", "svg.hashsalt": "heldout"}
-    metadata = {"Date": None, "Creator": None} if image_format == "svg" else None
-    with matplotlib.rc_context(rc_params), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the viewer draws text with its own fonts
-        figure.savefig(buffer, format=image_format, dpi=170, metadata=metadata)
-    return buffer.getvalue()
 
 
 def _encode_blocks(contents: Iterable[Block]) -> list[Any]:

@@ -12,12 +12,14 @@ import pandas as pd
 
 from heldout.analyses.view import Tables
 from heldout.output_files import check_replaceable, replace_file
-from heldout.reporting.blocks import Block
+from heldout.reporting.blocks import Block, ImageFormat
 from heldout.reporting.section import StoredSection, get_file_name
 from heldout.results.storage.csv_tables import describe_table, write_csv_table
 from heldout.results.storage.directory import replace_contents
 lazy from heldout.reporting.html import find_images, render_fragment, render_page
 lazy from heldout.reporting.terminal import LIST_LIMITS, fit_to_screen, render_text
+lazy from heldout.reporting.word import render_document
+lazy from heldout.reporting.word_package import check_document_replaceable
 
 PAGE_NAME = "report.html"
 # The head of the page that every release has written.
@@ -70,6 +72,22 @@ class TableContainer(abc.ABC):
         with replace_file(Path(path)) as staging:
             staging.write_text(page, encoding="utf-8")
 
+    def to_docx(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as an editable Word document, with the contents of `to_html`.
+
+        Args:
+            path: The file to write. An earlier Word report there is replaced atomically, unless
+                it was edited.
+
+        Raises:
+            HeldoutError: If `path` is not writable, or is a file other than an unedited report.
+        """
+        check_document_replaceable(Path(path))
+        document = render_document(self._get_title(), self._build_document("png"))
+        check_document_replaceable(Path(path))  # it may have been edited during rendering
+        with replace_file(Path(path)) as staging:
+            staging.write_bytes(document)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report, its figures as SVG, a manifest, and each non-empty table as CSV.
 
@@ -114,7 +132,7 @@ class TableContainer(abc.ABC):
         blocks = list(self._build_document())
         (directory / PAGE_NAME).write_text(render_page(self._get_title(), blocks), encoding="utf-8")
         for figure in find_images(blocks):
-            (directory / get_file_name(figure.name)).write_bytes(figure.svg)
+            (directory / get_file_name(figure.name)).write_bytes(figure.content)
 
     def _find_table(self, name: str) -> pd.DataFrame | None:
         return self._tables.get(name)
@@ -137,4 +155,4 @@ class TableContainer(abc.ABC):
         """Return a function that yields the summary, whose lists shrink with its argument."""
 
     @abc.abstractmethod
-    def _build_document(self) -> Iterator[Block]: ...
+    def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]: ...

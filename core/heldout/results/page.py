@@ -17,7 +17,7 @@ from heldout.analyses.suppression import SUPPRESSION_TEXT, suppress_small_groups
 from heldout.analyses.view import ResultView
 from heldout.errors import SettingsError, format_list, format_suggestion
 from heldout.messages import Failure
-from heldout.reporting.blocks import Block, Bullets, Details, Grid, Heading
+from heldout.reporting.blocks import Block, Bullets, Details, Grid, Heading, ImageFormat
 from heldout.reporting.section import Plot, Section, render_figures
 from heldout.results.checklist import build_checklist
 lazy from heldout.reporting.canvas import add_warning
@@ -69,7 +69,7 @@ def list_findings(view: ResultView, sections: Collection[Section]) -> list[str]:
     return failures + leading + [text for section in sections for text in section.findings]
 
 
-def build_page(view: ResultView) -> Iterator[Block]:
+def build_page(view: ResultView, image_format: ImageFormat) -> Iterator[Block]:
     """Yield the blocks of the whole page, with its figures drawn."""
     view, is_suppressed = prepare_view(view)
     sections = collect_sections(view)
@@ -82,7 +82,8 @@ def build_page(view: ResultView) -> Iterator[Block]:
     yield from view.get_notes("data", "reuse", "caveat", "flow")
     yield from [SUPPRESSION_TEXT] * is_suppressed
     contents = (block for section in sections.values() for block in section.blocks)
-    yield from render_figures(contents, collect_figures(sections.values(), view.label))
+    figures = collect_figures(sections.values(), view.label)
+    yield from render_figures(contents, figures, image_format)
     yield Heading("Methods")
     for name in dict.fromkeys([Participants.name, Models.name, *sections]):
         yield from filter(None, [" ".join(sections[name].methods)])

@@ -21,7 +21,7 @@ from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.roles import to_names
 from heldout.errors import SettingsError, format_suggestion
 from heldout.outcomes import serialize_outcome
-from heldout.reporting.blocks import Block, FigureBlock
+from heldout.reporting.blocks import Block, FigureBlock, ImageFormat
 from heldout.reporting.section import Plot, Section, StoredSection, render_figures
 from heldout.results import page
 from heldout.results.container import TableContainer, TableFiles
@@ -156,13 +156,13 @@ class Report(TableContainer):
     def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
         return partial(build_report_summary, self._tables, self.label)
 
-    def _build_document(self) -> Iterator[Block]:
+    def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]:
         if self._view is not None:
-            yield from page.build_page(self._view.get_value())
+            yield from page.build_page(self._view.get_value(), image_format)
             return
         tables, is_suppressed = suppress_small_groups(self._tables)
         figures = self._collect_figures(None)
-        images = list(render_figures(map(FigureBlock, figures), figures))
+        images = list(render_figures(map(FigureBlock, figures), figures, image_format))
         yield from build_report_document(tables, self.label, images)
         yield from [SUPPRESSION_TEXT] * is_suppressed
 

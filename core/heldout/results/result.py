@@ -15,7 +15,7 @@ from heldout.analyses.view import ResultView
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.fitted.fit import Fit
 from heldout.outcomes import serialize_outcome
-from heldout.reporting.blocks import Block
+from heldout.reporting.blocks import Block, ImageFormat
 from heldout.reporting.section import StoredSection
 from heldout.results import page
 from heldout.results.container import PAGE_NAME, TableContainer, TableFiles
@@ -110,8 +110,8 @@ class Result(TableContainer):
         findings = page.list_findings(view, page.collect_sections(view).values())
         return partial(build_summary, view, findings)
 
-    def _build_document(self) -> Iterator[Block]:
-        return page.build_page(self._view)
+    def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]:
+        return page.build_page(self._view, image_format)
 
 
 def list_result_files() -> list[str]:

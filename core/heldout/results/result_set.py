@@ -12,7 +12,7 @@ from heldout.analyses.output import stack_tables
 from heldout.analyses.view import Tables
 from heldout.errors import format_count
 from heldout.messages import Failure
-from heldout.reporting.blocks import Block, Bullets, Grid, Heading, format_p_value
+from heldout.reporting.blocks import Block, Bullets, Grid, Heading, ImageFormat, format_p_value
 from heldout.results.container import TableContainer
 from heldout.results.result import Result
 from heldout.results.storage.directory import name_subdirectory
@@ -95,7 +95,7 @@ class ResultSet(TableContainer):
         yield Heading(self._get_title())
         yield from self._build_overview(min(4 * limit, _MAX_PRINTED_OUTCOMES))
 
-    def _build_document(self) -> Iterator[Block]:
+    def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]:
         yield from self._build_overview(len(self.summary) + len(self.failures))
 
     def _build_overview(self, limit: int) -> Iterator[Block]:

@@ -19,7 +19,7 @@ def _skip_drawing(monkeypatch):
     """Figures are tested through `plot`, so the page needs only their captions."""
     image = heldout.reporting.blocks.Image
     monkeypatch.setattr(
-        heldout.Plot, "_render", lambda self, name: image(name, self.caption, b"", 1)
+        heldout.Plot, "_render", lambda self, name, _: image(name, self.caption, b"", 1)
     )
 
 
