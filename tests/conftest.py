@@ -12,6 +12,7 @@ import heldout
 from heldout.analyses.effects import folds
 from heldout.registry import registry
 from heldout.reporting import section
+from heldout.results import page
 
 gc.set_threshold(100_000)  # collections of the imported libraries' objects would slow every test
 
@@ -21,6 +22,7 @@ def stub_figure_encoding(request, monkeypatch):
     """Draw figures, but skip their slow layout and encoding unless the test is marked."""
     if not request.node.get_closest_marker("encodes_figures"):
         monkeypatch.setattr(section, "encode_figure", lambda _, format: build_blank_image(format))
+        monkeypatch.setattr(page, "has_running_workers", lambda _: False)  # workers have no stub
 
 
 @functools.cache

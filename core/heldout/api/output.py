@@ -139,8 +139,9 @@ def build_result(
     runner: AnalysisRunner, digests: Mapping[str, str], final_fit: bool = False
 ) -> Result:
     """Return the result, saved if the run has an output directory."""
-    result = Result._from_view(build_view(runner, digests), runner.run.fits if final_fit else {})
-    checkpoints = runner.run.evaluator.context.checkpoints
+    view, context = build_view(runner, digests), runner.run.evaluator.context
+    result = Result._from_view(view, runner.run.fits if final_fit else {}, context.worker_count)
+    checkpoints = context.checkpoints
     if checkpoints.output_directory is not None:
         result.save(checkpoints.output_directory)
         checkpoints.discard_unused()

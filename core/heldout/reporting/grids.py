@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from heldout.errors import format_list
 from heldout.reporting.blocks import (
@@ -62,7 +63,9 @@ def build_grid(table: pd.DataFrame, titles: Titles | None = None, key_count: int
     Returns:
         The block.
     """
-    outcomes = table["outcome"] if "outcome" in table else pd.Series("", table.index)
+    outcomes = (
+        pd.factorize(table["outcome"])[0] if "outcome" in table else np.zeros(len(table), int)
+    )
     columns = [_format_column(str(name), values, outcomes) for name, values in table.items()]
     header = [(titles or Titles({})).get(str(name)) for name in table]
     return Grid(header, [list(row) for row in zip(*columns, strict=True)], key_count)
@@ -104,7 +107,8 @@ def build_footnotes(table: pd.DataFrame, *key_columns: str) -> Iterator[Bullets]
         yield Bullets(notes, is_footnote=True)
 
 
-def _format_column(name: str, values: pd.Series[Any], outcomes: pd.Series[Any]) -> list[str]:
+def _format_column(name: str, values: pd.Series[Any], outcomes: NDArray[np.intp]) -> list[str]:
+    """Format `values`. `outcomes` has the index of each row's outcome."""
     if values.dtype.kind not in "if":
         return [UNDEFINED if pd.isna(value) else str(value) for value in values]
     if name.startswith("p_") or name.endswith(("_p", "_p_holm")):
@@ -113,5 +117,6 @@ def _format_column(name: str, values: pd.Series[Any], outcomes: pd.Series[Any]) 
         return [format_number(value, 1e9) for value in values]
     if name == "tail_level":
         return [f"{100 * value:g}%" for value in values]
-    scales = values.where(np.isfinite(values)).abs().groupby(outcomes.to_numpy()).transform("max")
-    return list(map(format_number, values, scales.where(scales > 0, 0.5), strict=True))
+    numbers, scales = values.to_numpy(float), np.zeros(len(values))
+    np.maximum.at(scales, outcomes, np.where(np.isfinite(numbers), np.abs(numbers), 0))
+    return [format_number(x, s or 0.5) for x, s in zip(numbers, scales[outcomes], strict=True)]

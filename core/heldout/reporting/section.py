@@ -9,6 +9,7 @@ import attrs
 lazy from matplotlib.figure import Figure
 
 from heldout.errors import PluginError
+from heldout.execution.progress import show_progress
 from heldout.reporting import blocks
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image, ImageFormat
 lazy from heldout.reporting.canvas import show_bitmap
@@ -17,6 +18,7 @@ lazy from heldout.reporting.encoding import encode_figure
 # An alias is evaluated lazily, where a field's annotation would import matplotlib.
 type Drawing = Callable[[], Figure]
 
+PROGRESS_DESCRIPTION = "Drawing figures"
 _IMAGE_FORMATS: tuple[ImageFormat, ...] = ("svg", "png")
 _STORED_BLOCK_TYPES = {
     cls.__name__: cls
@@ -115,21 +117,35 @@ def get_file_name(figure_name: str, suffix: str = "svg") -> str:
     return f"figure_{figure_name}.{suffix}"
 
 
-def render_figures(
-    contents: Iterable[Block], figures: Mapping[str, Plot], image_format: ImageFormat
-) -> Iterator[Block]:
-    """Draw the figures among `contents`. Absent ones are omitted, as is a part left empty."""
+def render_figures(figures: Mapping[str, Plot], image_format: ImageFormat) -> dict[str, Image]:
+    images = {}
+    with show_progress(PROGRESS_DESCRIPTION, len(figures)) as advance:
+        for name, plot in figures.items():
+            images[name] = plot._render(name, image_format)
+            advance(1)
+    return images
+
+
+def list_figure_names(contents: Iterable[Block]) -> Iterator[str]:
+    """Yield the name of each `FigureBlock` among `contents`, including the collapsed ones."""
+    for block in contents:
+        if isinstance(block, Details):
+            yield from list_figure_names(block.blocks)
+        elif isinstance(block, FigureBlock):
+            yield block.name
+
+
+def insert_images(contents: Iterable[Block], images: Mapping[str, Image]) -> Iterator[Block]:
+    """Replace each `FigureBlock` with its image. Absent ones are omitted, as is an empty part."""
     heading = None
     for block in contents:
         match block:
             case Heading(level=1):
                 heading = block
                 continue
-            case FigureBlock(name) if name in figures:
-                block = figures[name]._render(name, image_format)
-            case Details(title, inner) if inner := list(
-                render_figures(inner, figures, image_format)
-            ):
+            case FigureBlock(name) if name in images:
+                block = images[name]
+            case Details(title, inner) if inner := list(insert_images(inner, images)):
                 block = Details(title, inner)
             case FigureBlock() | Details():
                 continue

@@ -1,6 +1,7 @@
 """The page, the figures and the printed summary, assembled from the sections of the analyses."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -17,9 +18,16 @@ from heldout.analyses.suppression import SUPPRESSION_TEXT, suppress_small_groups
 from heldout.analyses.view import ResultView
 from heldout.errors import SettingsError, format_list, format_suggestion
 from heldout.messages import Failure
-from heldout.reporting.blocks import Block, Bullets, Details, Grid, Heading, ImageFormat
-from heldout.reporting.section import Plot, Section, render_figures
+from heldout.reporting.blocks import Block, Bullets, Details, Grid, Heading, Image, ImageFormat
+from heldout.reporting.section import (
+    Plot,
+    Section,
+    insert_images,
+    list_figure_names,
+    render_figures,
+)
 from heldout.results.checklist import build_checklist
+from heldout.results.parallel_figures import has_running_workers, render_in_workers
 lazy from heldout.reporting.canvas import add_warning
 
 
@@ -49,7 +57,7 @@ def collect_figures(sections: Iterable[Section], label: str) -> dict[str, Plot]:
 
 
 def collect_view_figures(view: ResultView) -> dict[str, Plot]:
-    return collect_figures(collect_sections(prepare_view(view)[0]).values(), view.label)
+    return _collect_prepared_figures(prepare_view(view)[0])
 
 
 def draw_figure(figures: Mapping[str, Plot], kind: str) -> Figure:
@@ -69,7 +77,9 @@ def list_findings(view: ResultView, sections: Collection[Section]) -> list[str]:
     return failures + leading + [text for section in sections for text in section.findings]
 
 
-def build_page(view: ResultView, image_format: ImageFormat) -> Iterator[Block]:
+def build_page(
+    view: ResultView, image_format: ImageFormat, worker_count: int = 1
+) -> Iterator[Block]:
     """Yield the blocks of the whole page, with its figures drawn."""
     view, is_suppressed = prepare_view(view)
     sections = collect_sections(view)
@@ -81,9 +91,7 @@ def build_page(view: ResultView, image_format: ImageFormat) -> Iterator[Block]:
     yield " ".join([describe_sample(view), *view.get_notes("data", "event")])
     yield from view.get_notes("data", "reuse", "caveat", "flow")
     yield from [SUPPRESSION_TEXT] * is_suppressed
-    contents = (block for section in sections.values() for block in section.blocks)
-    figures = collect_figures(sections.values(), view.label)
-    yield from render_figures(contents, figures, image_format)
+    yield from _render_sections(view, sections.values(), image_format, worker_count)
     yield Heading("Methods")
     for name in dict.fromkeys([Participants.name, Models.name, *sections]):
         yield from filter(None, [" ".join(sections[name].methods)])
@@ -95,6 +103,31 @@ def build_page(view: ResultView, image_format: ImageFormat) -> Iterator[Block]:
         "2024;385:e078378), and what it cannot."
     )
     yield build_checklist({item for section in sections.values() for item in section.checklist})
+
+
+def _render_sections(
+    view: ResultView, sections: Collection[Section], image_format: ImageFormat, worker_count: int
+) -> Iterator[Block]:
+    """Return the sections' blocks with their images. Running workers draw the built-in figures."""
+    figures = collect_figures(sections, view.label)
+    contents: Iterable[Block] = (block for section in sections for block in section.blocks)
+    images: dict[str, Image] = {}
+    if has_running_workers(worker_count):
+        stored = {name for s in view.sections.values() for name in s.contents["figures"]}
+        names = [name for name in figures if name not in stored]
+        source = partial(_collect_prepared_figures, attrs.evolve(view, sections={}))
+        with ThreadPoolExecutor(1) as thread:  # formats the tables while the workers draw
+            formatting = thread.submit(list[Block], contents)
+            images = render_in_workers(source, names, image_format, worker_count)
+        contents = formatting.result()
+    contents = list(contents)
+    shown = set(list_figure_names(contents))
+    remaining = {k: plot for k, plot in figures.items() if k in shown and k not in images}
+    return insert_images(contents, images | render_figures(remaining, image_format))
+
+
+def _collect_prepared_figures(view: ResultView) -> dict[str, Plot]:
+    return collect_figures(collect_sections(view).values(), view.label)
 
 
 def _draw_marked(plot: Plot, label: str) -> Figure:

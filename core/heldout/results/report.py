@@ -21,7 +21,7 @@ from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.roles import to_names
 from heldout.errors import SettingsError, format_suggestion
 from heldout.outcomes import serialize_outcome
-from heldout.reporting.blocks import Block, FigureBlock, ImageFormat
+from heldout.reporting.blocks import Block, ImageFormat
 from heldout.reporting.section import Plot, Section, StoredSection, render_figures
 from heldout.results import page
 from heldout.results.container import TableContainer, TableFiles
@@ -161,9 +161,8 @@ class Report(TableContainer):
             yield from page.build_page(self._view.get_value(), image_format)
             return
         tables, is_suppressed = suppress_small_groups(self._tables)
-        figures = self._collect_figures(None)
-        images = list(render_figures(map(FigureBlock, figures), figures, image_format))
-        yield from build_report_document(tables, self.label, images)
+        images = render_figures(self._collect_figures(None), image_format)
+        yield from build_report_document(tables, self.label, [*images.values()])
         yield from [SUPPRESSION_TEXT] * is_suppressed
 
 

@@ -50,9 +50,12 @@ class Result(TableContainer):
     reports: Mapping[str, Report]
     fits: Mapping[str, Fit]
     _view: ResultView
+    _worker_count: int = 1
 
     @classmethod
-    def _from_view(cls, view: ResultView, fits: Mapping[str, Fit] = frozendict()) -> Self:
+    def _from_view(
+        cls, view: ResultView, fits: Mapping[str, Fit] = frozendict(), worker_count: int = 1
+    ) -> Self:
         def build_reports() -> dict[str, Report]:
             return {k: Report(outcomes=[view.outcome], tables=v) for k, v in view.reports.items()}
 
@@ -64,6 +67,7 @@ class Result(TableContainer):
             reports=DeferredMapping(list(view.reports), build_reports),
             fits=dict(fits),
             view=view,
+            worker_count=worker_count,
         )
 
     def plot(self, kind: str) -> Figure:
@@ -111,7 +115,7 @@ class Result(TableContainer):
         return partial(build_summary, view, findings)
 
     def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]:
-        return page.build_page(self._view, image_format)
+        return page.build_page(self._view, image_format, self._worker_count)
 
 
 def list_result_files() -> list[str]:

@@ -122,7 +122,8 @@ def assert_document_matches_page(container, directory):
         expected = extract_text(markup)
         assert any(text.endswith(expected) for text in paragraphs), expected
     columns = (column for table in document.tables for column in list_columns(table))
-    assert (tables := re.findall("<table.*?</table>", page, re.S))
+    tables = re.findall("<table.*?</table>", page, re.S)
+    assert tables
     for table in tables:
         rows = [re.findall(r"<t[hd]\b[^>]*>(.*?)</t[hd]>", row) for row in table.split("<tr>")[1:]]
         for column in zip(*rows, strict=True):
@@ -155,14 +156,21 @@ def test_figure_is_a_bitmap_with_its_aspect_ratio():
     assert picture.width / picture.height == pytest.approx(expected, rel=0.01)
 
 
-def test_package_has_no_small_group_and_no_machine_metadata(tmp_path):
+def test_small_group_has_no_scores(tmp_path):
+    assert "lone_site" in {*evaluate_binary().subgroups["group"]}
+    evaluate_binary().to_docx(tmp_path / "report.docx")
+    columns = [c for t in docx.Document(tmp_path / "report.docx").tables for c in list_columns(t)]
+    assert ("Group", "a", "b", "c") in columns
+    assert not [c for c in columns if c[0] in ("Group", "Pair") and "lone_site" in "".join(c)]
+
+
+def test_package_has_no_machine_metadata(tmp_path):
     evaluate_binary().to_docx(tmp_path / "report.docx")
     with zipfile.ZipFile(tmp_path / "report.docx") as archive:
         assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
         assert [name for name in archive.namelist() if "docProps" in name] == ["docProps/core.xml"]
         properties, body = map(archive.read, ["docProps/core.xml", "word/document.xml"])
     assert re.findall(rb"<dc(?:terms)?:(\w+)", properties) == [b"title", b"identifier"]
-    assert b"lone_site" not in body
     assert str(tmp_path).encode() not in body
 
 
