@@ -82,10 +82,8 @@ def test_titles_are_stored_and_labels_are_kept(cohort):
 
 @pytest.mark.encodes_figures
 def test_saved_page_has_display_names_and_draws_each_figure_once(result, tmp_path, monkeypatch):
-    drawn, savefig = [], Figure.savefig
-    monkeypatch.setattr(
-        Figure, "savefig", lambda self, *args, **kw: drawn.append(savefig(self, *args, **kw))
-    )
+    drawn, draw = [], Figure.draw
+    monkeypatch.setattr(Figure, "draw", lambda self, renderer: drawn.append(draw(self, renderer)))
     result.save(tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert len(drawn) == page.count("<img") == len(list(tmp_path.glob("figure_*.svg")))
