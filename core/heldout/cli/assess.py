@@ -21,6 +21,8 @@ from heldout.cli.common import (
     UncertaintySetting,
     UnknownLevels,
     Weights,
+    WritesDocx,
+    check_docx_writable,
     make_option,
     parse_numbers,
     report_result,
@@ -66,6 +68,7 @@ def assess(
     last_row: file_options.LastRow = None,
     quote: file_options.Quote = None,
     out: OutputDirectory = Path("heldout-results"),
+    docx: WritesDocx = False,
     jobs: JobCount = -1,
 ) -> None:
     """Validate a saved or published model on new rows, and write a report."""
@@ -85,6 +88,7 @@ def assess(
         resampling["replicates"] = replicates
     fit = read_model_file(model)
     check_writable(out, [PAGE_NAME], [data])
+    check_docx_writable(out, docx)
     report = assessment.assess(
         fit,
         data,
@@ -108,4 +112,4 @@ def assess(
         n_jobs=jobs,
     )
     report.save(out)
-    report_result(report, out)
+    report_result(report, out, docx)
