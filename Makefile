@@ -9,12 +9,15 @@ ENVIRONMENT := .venv/interpreter-$(INTERPRETER)
 # Benchmark peers that have no wheel for heldout's Python run in an environment of their own.
 PEER_PYTHON ?= python3.14
 
-.PHONY: demo test simulate parity benchmark
+.PHONY: demo docs test simulate parity benchmark
 
 demo: .venv/installed
 	$(BIN)/heldout demo
 
-test: .venv/installed-dev
+docs: .venv/installed-dev
+	$(BIN)/zensical build --clean
+
+test: .venv/installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

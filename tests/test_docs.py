@@ -136,6 +136,11 @@ def test_links_resolve(page):
         assert not anchor or anchor in list_anchors(path), f"{target}#{anchor}"
 
 
+def test_every_page_is_in_the_navigation():
+    listed = re.findall(r'"([^"]+\.md)"', (ROOT / "zensical.toml").read_text())
+    assert {ROOT / "docs" / name for name in listed} == set(ROOT.glob("docs/**/*.md"))
+
+
 def test_generated_pages_are_current():
     paths = reference.REFERENCE_DIRECTORY.glob("*.md")
     actual = {path.name: path.read_text(encoding="utf-8") for path in paths}
