@@ -65,7 +65,8 @@ PANDAS_OPTIONS = {
     "display.max_rows": 60,
     "display.precision": 3,
 }
-ROUNDING_ERROR = Decimal("1e-9")
+# An equation prints more digits than an iterative fit reproduces on another processor.
+ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = Decimal("1e-9"), Decimal("1e-6")
 MAX_VALUE_COUNT = 24
 FIGURE_DPI, MAX_FIGURE_WIDTH, PALETTE_SIZE = 130, 1200, 64
 save_figure = Figure.savefig
@@ -101,7 +102,8 @@ def are_numbers_close(first, second):
         for number, text in ((a, first), (b, second))
         if re.search("[.e%]", text)
     ]
-    return abs(a - b) <= ROUNDING_ERROR + (Decimal(10) ** max(exponents) if exponents else 0)
+    last_digit = Decimal(10) ** max(exponents) if exponents else 0
+    return abs(a - b) <= last_digit + ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * abs(a)
 
 
 def are_texts_close(first, second):

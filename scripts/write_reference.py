@@ -194,7 +194,7 @@ def format_public_name(name, value):
         yield f"`type {name} = {definition}`\n"
         return
     if value is heldout.hookimpl:
-        yield "The pluggy decorator that marks a function as one of the [hooks](contracts.md#hooks).\n"
+        yield "The pluggy decorator that marks a function as a [hook](contracts.md#hooks).\n"
         return
     description, sections = parse_docstring(value)
     if inspect.isfunction(value) or inspect.isfunction(value.__init__):
@@ -215,7 +215,8 @@ def format_built_ins(kind):
     for entry in registry.get_registry().list_entries(kind):
         if entry.distribution == "heldout":
             description, attributes = describe_entry(entry), collect_attributes(entry.plugin)
-            yield f"## `{entry.plugin.name}`\n\n{join_lines(parse_docstring(entry.plugin)[0])}\n"
+            summary = join_lines(parse_docstring(entry.plugin)[0])
+            yield f"## `{entry.plugin.name}`\n\n{summary}\n"
             if declarations := describe_capabilities(description):
                 yield f"Declares: {', '.join(declarations)}.\n"
             for name, value in description["options"].items():

@@ -34,8 +34,8 @@ REPORT_FILE_STEMS = {
 class Result(TableContainer):
     """The long tables of a study. An undefined value is NaN, and its `note` gives the reason.
 
-    It has the [tables of every built-in analysis](#tables), of which those that do not apply to the
-    run are empty, and those of the run's other analyses.
+    It has the [tables of every built-in analysis](tables.md), of which those that do not apply to
+    the run are empty, and those of the run's other analyses.
 
     Attributes:
         outcome: The outcome's `name`, `kind` and `event`.
