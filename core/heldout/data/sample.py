@@ -109,15 +109,18 @@ class Sample:
         Args:
             inverse: The inverse information matrix, which is the answer for independent rows.
             columns: The design matrix, shape (rows, k).
-            residuals: The weighted residuals, such that the score is `residuals @ columns`.
+            residuals: The weighted residuals, such that the score is `residuals @ columns`. Shape
+                (rows,), or (m, rows) for m linear predictors.
 
         Returns:
-            The covariance, shape (k, k).
+            The covariance, shape (k, k), or (m * k, m * k) in row-major order.
         """
         if self.independent:
             return inverse
-        scores = columns * residuals[:, None]
-        return inverse @ self.design.estimate_covariance(scores - scores.mean(axis=0)) @ inverse
+        products = np.multiply(np.atleast_2d(residuals)[:, None], columns.T, order="C")
+        scores = products.reshape(-1, len(self)).T
+        scores -= scores.mean(axis=0)
+        return inverse @ self.design.estimate_covariance(scores) @ inverse
 
     def take(self, rows: Index | Mask) -> Self:
         """Select rows.

@@ -1,13 +1,16 @@
-"""Matrix products computed in blocks of 2,048 rows for cache locality."""
+"""Matrix products computed in blocks of rows for cache locality."""
 
 import numpy as np
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 
 _BLOCK_ROW_COUNT = 2048
 # Sums are grouped by task whatever the number of threads, so their rounding is always the same.
 _BLOCKS_PER_TASK = 4
+# With fewer classes, or more terms for each, Gram matrices are faster than products of pairs.
+_MIN_PAIRED_CLASSES, _MAX_PAIRED_TERMS_PER_CLASS = 4, 10
+_PAIRED_BLOCK_ROW_COUNT, _CLASS_PAIRS_PER_TASK = 256, 320
 
 
 def compute_weighted_gram(columns: Array, weights: Array) -> Array:
@@ -22,6 +25,9 @@ def compute_weighted_gram(columns: Array, weights: Array) -> Array:
     """
     if len(columns) <= _BLOCK_ROW_COUNT:
         # BLAS computes only one triangle of the product of a matrix with its transpose.
+        if len(weights) and weights[0] == weights[-1] and (weights == weights[0]).all():
+            columns = columns.astype(np.float64, copy=False)
+            return np.asarray(weights[0] * (columns.T @ columns))
         scaled = columns.T * np.sqrt(weights)
         return np.asarray(scaled @ scaled.T)
 
@@ -87,12 +93,42 @@ def compute_softmax_information(p: Array, weights: Array, columns: Array | None 
     weighted = weights * p
     if columns is None:
         return np.asarray(np.diag(weighted.sum(axis=1)) - weighted @ p.T)
-    blocks = np.empty((len(p), columns.shape[1]) * 2)
-    for k in range(len(p)):
-        blocks[k, :, k] = compute_weighted_gram(columns, weighted[k] * (1 - p[k]))
-        for m in range(k):
-            blocks[k, :, m] = blocks[m, :, k] = -compute_weighted_gram(columns, weighted[k] * p[m])
-    return blocks.reshape((len(p) * columns.shape[1],) * 2)
+    class_count, term_count = len(p), columns.shape[1]
+    blocks = np.empty((class_count, term_count) * 2)
+    if class_count >= max(_MIN_PAIRED_CLASSES, term_count / _MAX_PAIRED_TERMS_PER_CLASS):
+        _fill_from_pairs(blocks, p, weighted, columns)
+    else:
+        for k in range(class_count):
+            blocks[k, :, k] = compute_weighted_gram(columns, weighted[k] * (1 - p[k]))
+            for m in range(k):
+                gram = compute_weighted_gram(columns, weighted[k] * p[m])
+                blocks[k, :, m] = blocks[m, :, k] = -gram
+    return blocks.reshape((class_count * term_count,) * 2)
+
+
+def _fill_from_pairs(blocks: Array, p: Array, weighted: Array, columns: Array) -> None:
+    """Multiply the rows' covariances of pairs of classes by their products of pairs of terms."""
+    term_count = columns.shape[1]
+    first, second = np.tril_indices(term_count)
+    pair_indices = np.empty((term_count, term_count), np.intp)
+    pair_indices[first, second] = pair_indices[second, first] = np.arange(len(first))
+
+    def fill_blocks(class_pairs: Index) -> None:
+        k, m = class_pairs
+        totals, is_diagonal = np.zeros((len(k), len(first))), k == m
+        for start in range(0, len(columns), _PAIRED_BLOCK_ROW_COUNT):
+            rows = slice(start, start + _PAIRED_BLOCK_ROW_COUNT)
+            terms, covariances = np.ascontiguousarray(columns[rows].T), p[m, rows]
+            covariances[is_diagonal] -= 1
+            covariances *= weighted[k, rows]
+            products = terms[first]
+            products *= terms[second]
+            totals -= covariances @ products.T
+        blocks[k, :, m] = blocks[m, :, k] = totals[:, pair_indices]
+
+    class_pairs = np.array(np.tril_indices(len(p)))
+    tasks = np.array_split(class_pairs, -(-class_pairs.shape[1] // _CLASS_PAIRS_PER_TASK), axis=1)
+    map_in_threads(fill_blocks, tasks, len(tasks))
 
 
 def _split_rows(matrix: Array) -> list[slice]:

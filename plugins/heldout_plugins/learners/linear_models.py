@@ -11,11 +11,13 @@ import scipy
 import heldout
 from heldout import Array, Features, Mask
 from heldout.stats import compute_normal_nodes, compute_row_products
+from heldout_plugins.learners.logistic_likelihood import compute_odds
 from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
 
 type Link = Literal["identity", "log", "logit", "probit", "cloglog"]
 
 _MIN_DRAW_PAIRS = 64
+_LOG_ODDS_PER_BLOCK, _DRAWS_PER_BLOCK = 2**16, 4  # they stay in the CPU cache
 # Below this variance of the log odds, three Gauss-Hermite nodes have an error under 1e-8.
 _MAX_THREE_NODE_VARIANCE = 0.01
 
@@ -201,13 +203,26 @@ class MultinomialModel(LinearModel):
     labels: tuple[str, ...]
 
     def predict(self, x: Features) -> Array:
-        design, draws = self.terms.build_design(x), self._draw_coefficients()
-        log_odds, total = np.zeros((2, len(self.coefficients) + 1, len(x)))
-        for coefficients in self.terms.unrotate(draws):
-            log_odds[1:] = coefficients @ design.T
-            total += scipy.special.softmax(log_odds, axis=0)
-        p = np.zeros((len(x), len(self.is_present)))
-        p[:, self.is_present] = total.T / len(draws)
+        draws = self.terms.unrotate(self._draw_coefficients())
+        class_count, term_count = draws.shape[1:]
+        batches = [
+            draws[start : start + _DRAWS_PER_BLOCK].swapaxes(0, 1).reshape(-1, term_count)
+            for start in range(0, len(draws), _DRAWS_PER_BLOCK)
+        ]
+        design, p = self.terms.build_design(x), np.zeros((len(x), len(self.is_present)))
+        block_rows = max(_LOG_ODDS_PER_BLOCK // len(batches[0]), 1)
+
+        def fill_block(start: int) -> None:
+            columns = np.ascontiguousarray(design[start : start + block_rows].T)
+            sums = np.zeros((class_count + 1, columns.shape[1]))
+            for batch in batches:
+                log_odds = (batch @ columns).reshape(class_count, -1, columns.shape[1])
+                odds, totals, shift = compute_odds(log_odds, out=log_odds)
+                sums[0] += (np.exp(-shift) / totals).sum(axis=0)
+                sums[1:] += np.einsum("kdr,dr->kr", odds, 1 / totals)
+            p[start : start + block_rows, self.is_present] = sums.T / len(draws)
+
+        heldout.map_in_threads(fill_block, starts := range(0, len(x), block_rows), len(starts))
         return p
 
     def build_equation(self) -> heldout.Equation:

@@ -117,9 +117,8 @@ def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array)
         note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
         return LogisticFit(solution.coefficients, None, [note])
     if not sample.independent:
-        residuals, columns = weights * (indicators - solution.p), terms.rotate(design)
-        scores = (residuals.T[:, :, None] * columns[:, None, :]).reshape(len(sample), -1)
-        covariance = sample.sandwich(covariance, scores, np.ones(len(sample)))
+        residuals = weights * (indicators - solution.p)
+        covariance = sample.sandwich(covariance, terms.rotate(design), residuals)
     return LogisticFit(solution.coefficients, covariance, [])
 
 
