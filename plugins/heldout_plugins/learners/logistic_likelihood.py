@@ -8,7 +8,7 @@ import numpy as np
 
 import heldout
 from heldout import Array
-from heldout.stats import compute_softmax_information
+from heldout.stats import compute_softmax_information, compute_weighted_gram
 from heldout_plugins.learners.terms import Terms
 
 # Relative to the total weight, less information than this is rounding error.
@@ -84,14 +84,18 @@ class LogisticLikelihood:
             residuals *= self.weights[rows]
             return residuals @ design, max_change
 
-        scores, changes = zip(*self._map_blocks(fill_block), strict=True)
-        score = self.terms.rotate(sum(scores[1:], scores[0]))
-        return Iterate(current.coefficients + step, log_odds, p, score, max(changes))
+        (score, max_change), *others = self._map_blocks(fill_block)
+        for block_score, block_change in others:
+            score, max_change = score + block_score, max(max_change, block_change)
+        score = self.terms.rotate(score)
+        return Iterate(current.coefficients + step, log_odds, p, score, max_change)
 
     def _map_blocks[T](self, function: Callable[[slice], T]) -> list[T]:
         """Return `function` of each block of rows, whose arrays stay in the CPU cache."""
         row_count, term_count = self.design.shape
         size = max(_CELLS_PER_BLOCK // (term_count + 8 * len(self.indicators)), _MIN_BLOCK_ROWS)
+        if row_count <= size:
+            return [function(slice(None))]
         blocks = [slice(row, row + size) for row in range(0, row_count, size)]
         return heldout.map_in_threads(function, blocks, len(blocks) // 2)
 
@@ -106,6 +110,9 @@ class LogisticLikelihood:
         if p.shape[1] == 1:
             variance = compute_softmax_information(p, np.array([self.total]))
             return (variance[:, None, :, None] * np.eye(len(self.means))[:, None]).reshape(size, -1)
+        if len(p) == 1:
+            gram = compute_weighted_gram(self.design, self.weights * p[0] * (1 - p[0]))
+            return terms.rotate(terms.rotate(gram).T)
         information = compute_softmax_information(p, self.weights, self.design)
         for _ in range(2):  # the columns of each block, and then its rows
             information = terms.rotate(information.reshape(-1, len(terms.names)))

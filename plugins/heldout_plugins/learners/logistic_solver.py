@@ -78,6 +78,8 @@ def maximize_likelihood(
 
 def _run_newton(likelihood: LogisticLikelihood, start: Iterate, tolerance: float) -> Solution:
     total = likelihood.total
+    # No row's leverage exceeds 1, so a step this short changes no log odds by `tolerance`.
+    max_final_square = tolerance**2 * likelihood.weights.min() / total
     information, divergent_count, last_decrement = None, 0, np.inf
 
     def compute_step(current: Iterate) -> NewtonStep[Iterate] | None:
@@ -86,14 +88,18 @@ def _run_newton(likelihood: LogisticLikelihood, start: Iterate, tolerance: float
         damped = information.copy()
         damped.flat[:: score.size + 1] += MIN_INFORMATION * total
         step = scipy.linalg.lapack.dgesv(damped, score.reshape(-1, 1))[2].reshape(score.shape)
+        final = NewtonStep(
+            lambda _: current._replace(coefficients=current.coefficients + step), True
+        )
+        if np.vdot(step, step) < max_final_square:
+            return final
         decrement = float(np.vdot(score, step))
         is_tail = abs(math.e * decrement - last_decrement) < _TAIL_RATIO_TOLERANCE * decrement
         multiple, last_decrement = _TAIL_STEP_MULTIPLE if is_tail else 1, decrement
         full = likelihood.move(current, lengthened := multiple * step)
         max_change = full.max_change / multiple
         if max_change < tolerance or (abs(decrement) < 1e-16 and max_change < 1e-3):
-            last = likelihood.move(current, step) if is_tail else full
-            return NewtonStep(lambda _: last, True)
+            return final
         divergent_count += _is_divergent(likelihood, decrement, max_change)
         if divergent_count == 2:
             return None

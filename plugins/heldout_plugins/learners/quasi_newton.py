@@ -33,6 +33,9 @@ class SecantHistory:
             multiples.append(np.vdot(step, residual) / curvature)
             residual -= multiples[-1] * score_decrease
         direction = precondition(residual)
+        if self._pairs:  # the latest curvature corrects the preconditioner's scale
+            _, score_decrease, curvature = self._pairs[-1]
+            direction *= curvature / np.vdot(score_decrease, precondition(score_decrease))
         for step, score_decrease, curvature in self._pairs:
             direction += (multiples.pop() - np.vdot(score_decrease, direction) / curvature) * step
         return direction
