@@ -16,7 +16,7 @@ import heldout
 from tests.benchmarks import baseline
 from tests.benchmarks.harness import measure_interleaved, simulate_benchmark_data
 
-SHAPES = [(1_000_000, 10), (100_000, 200)]
+SHAPES = [(1_000_000, 10), (300_000, 40), (100_000, 200)]
 FOREST_SHAPE = 20_000, 10
 WARM_UP_ROWS = 5000
 

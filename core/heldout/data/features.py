@@ -25,6 +25,8 @@ from heldout.labels import YES_NO_VALUES, Label, find_boolean_synonym, get_code
 from heldout.state import savable
 from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 
+_SCREENED_ROW_COUNT = 100  # these rows usually show that a column is no indicator
+
 
 @savable("column")
 @attrs.frozen
@@ -102,7 +104,8 @@ class Column:
             return read_numbers(series)
         cells = _read_factor(series)
         codes = _match_levels(self.levels, cells.levels or ())
-        if unseen := {label: n for label, n in cells.count_labels().items() if label not in codes}:
+        counts = {} if codes.keys() >= set(cells.levels or ()) else cells.count_labels()
+        if unseen := {label: n for label, n in counts.items() if label not in codes}:
             raise DataError(
                 f"Column {self.name!r} has {'a level' if len(unseen) == 1 else 'levels'} that "
                 f"the model was not fitted on: {describe_counts(unseen)}. The fitted levels are "
@@ -115,7 +118,7 @@ class Column:
                 "`--average-over`."
             )
         lookup = np.array([codes.get(level, np.nan) for level in cells.levels or ()] + [np.nan])
-        return lookup[np.nan_to_num(cells.values, nan=-1).astype(np.intp)]
+        return lookup[np.fmin(cells.values, len(lookup) - 1).astype(np.intp)]  # NaN is last
 
 
 def read_column(series: pd.Series[Any], *, categorical: bool) -> tuple[Column, Array]:
@@ -123,7 +126,10 @@ def read_column(series: pd.Series[Any], *, categorical: bool) -> tuple[Column, A
     is_factor = categorical or isinstance(series.dtype, pd.CategoricalDtype)
     cells = _read_factor(series) if is_factor else read_values(series)
     values = cells.values
-    is_indicator = cells.levels is None and ((values == 0) | (values == 1) | np.isnan(values)).all()
+    is_indicator = cells.levels is None and all(
+        ((part == 0) | (part == 1) | np.isnan(part)).all()
+        for part in (values[:_SCREENED_ROW_COUNT], values)
+    )
     has_order = is_ordered(series) or bool(series.attrs.get(VALUE_LABELS_KEY))
     return Column(str(series.name), cells.levels, bool(is_indicator), has_order), values
 

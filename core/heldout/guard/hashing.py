@@ -12,6 +12,7 @@ from heldout.data.cells import read_labels
 from heldout.data.cohort import Cohort
 from heldout.data.roles import DESIGN_ROLES
 from heldout.data.table import get_column
+from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 
 type Hashes = NDArray[np.uint64]
 
@@ -52,12 +53,16 @@ def count_distinct_rows(cohort: Cohort) -> int:
 def hash_rows(columns: Sequence[Array], start: Hashes | None = None) -> Hashes:
     """Hash each row of `columns` in single precision, continuing from the hashes `start`."""
     hashes = np.zeros(len(columns[0]), np.uint64) if start is None else start.copy()
-    for offset in range(0, len(hashes), _BLOCK_ROWS):
+
+    def hash_block(offset: int) -> None:
         block = hashes[offset : offset + _BLOCK_ROWS]
         for column in columns:
             block += _get_float32_bits(column[offset : offset + _BLOCK_ROWS])
             block *= _MULTIPLIER
             block ^= block >> 32
+
+    thread_limit = len(hashes) * len(columns) // MIN_CELLS_PER_THREAD
+    map_in_threads(hash_block, range(0, len(hashes), _BLOCK_ROWS), thread_limit)
     return hashes
 
 
@@ -104,5 +109,6 @@ def _get_float32_bits(values: Array) -> NDArray[np.uint32]:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     single += 0  # this turns -0 into 0
-    single[np.isnan(single)] = np.nan
+    if (is_missing := np.isnan(single)).any():
+        single[is_missing] = np.nan
     return single.view(np.uint32)

@@ -21,7 +21,6 @@ from heldout_plugins.learners.penalized_path import Loss, PenalizedProblem
 from heldout_plugins.learners.pooling import RegressionLearner
 from heldout_plugins.learners.terms import Terms
 
-_MAX_MULTINOMIAL_COEFFICIENTS = 10_000  # their information matrix takes 800 MB
 _PENALTIES_PER_DECADE = 8
 # The search stops after this many smaller penalties have all had a higher cross-validated loss.
 _MAX_WORSE_PENALTIES = 8
@@ -157,12 +156,6 @@ def _fit_multinomial(sample: Sample, terms: Terms, solve: _Solve) -> heldout.Mod
     is_present, codes = encode_present_classes(sample)
     if is_present.sum() == 1:
         return SingleClassModel(is_present)
-    if is_present.sum() * len(terms.names) > _MAX_MULTINOMIAL_COEFFICIENTS:
-        raise heldout.DataError(
-            f"Learner 'elastic_net' fits at most {_MAX_MULTINOMIAL_COEFFICIENTS:,} coefficients to "
-            f"a multiclass outcome; got {is_present.sum()} classes times {len(terms.names)} terms. "
-            "Use fewer `predictors`, or the learner 'logistic' or 'rff'."
-        )
     coded = attrs.evolve(sample, y=codes.astype(np.float64))
     fit = solve(coded, penalized_path.build_softmax_loss, is_present.sum())
     labels = tuple(map(str, sample.outcome.labels or ()))

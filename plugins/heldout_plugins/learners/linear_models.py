@@ -39,7 +39,7 @@ def apply_chain_rule(means: Array, slopes: Array, columns: Array) -> Array:
     return np.concatenate([means[..., None], gradients], axis=2)
 
 
-_BLOCK_ROWS = 2**14  # a block's design stays in the CPU cache
+_BLOCK_ROWS = 2**13  # a block's design stays in the CPU cache
 
 
 @attrs.frozen(eq=False)

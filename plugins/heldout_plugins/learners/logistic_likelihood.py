@@ -15,7 +15,7 @@ from heldout_plugins.learners.terms import Terms
 MIN_INFORMATION = 1e-14
 _MAX_EXPONENT = 600.0
 # Blocks do not depend on the thread count, so sums over the rows always have the same order.
-_CELLS_PER_BLOCK, _MIN_BLOCK_ROWS = 2**19, 512
+_CELLS_PER_BLOCK, _MIN_BLOCK_ROWS = 2**20, 512
 
 
 class Iterate(NamedTuple):

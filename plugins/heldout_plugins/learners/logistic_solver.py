@@ -86,7 +86,7 @@ def _run_newton(likelihood: LogisticLikelihood, start: Iterate, tolerance: float
         nonlocal information, divergent_count, last_decrement
         score, information = current.score, likelihood.compute_information(current.p)
         damped = information.copy()
-        damped.flat[:: score.size + 1] += MIN_INFORMATION * total
+        damped.ravel()[:: score.size + 1] += MIN_INFORMATION * total
         step = scipy.linalg.lapack.dgesv(damped, score.reshape(-1, 1))[2].reshape(score.shape)
         final = NewtonStep(
             lambda _: current._replace(coefficients=current.coefficients + step), True
@@ -131,7 +131,10 @@ def _run_quasi_newton(
         full = likelihood.move(current, step)
         if _is_divergent(likelihood, decrement, full.max_change):
             return None
-        is_final = full.max_change < _COSTLY_CHANGE_TOLERANCE / 4
+        # Among long steps, an isolated short one is no sign of convergence.
+        is_final = full.max_change < _COSTLY_CHANGE_TOLERANCE / 4 and (
+            current is start or current.max_change < 100 * _COSTLY_CHANGE_TOLERANCE
+        )
         return _build_line_search(likelihood, current, step, full)._replace(is_final=is_final)
 
     return run_newton(compute_step, start, _MAX_QUASI_NEWTON_ITERATIONS)

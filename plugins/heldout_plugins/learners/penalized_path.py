@@ -1,4 +1,7 @@
-"""Elastic net paths by proximal Newton steps, each solved by scikit-learn's coordinate descent."""
+"""Elastic net paths by proximal Newton steps, each solved by scikit-learn's coordinate descent.
+
+The steps of a large multinomial model are solved by proximal gradients, with no information matrix.
+"""
 
 import functools
 import warnings
@@ -18,6 +21,17 @@ from heldout_plugins.learners.risk_sets import RiskSets
 _MAX_ITERATIONS = 100
 # Added to the information, which may be singular. It shortens steps but does not move the optimum.
 _DAMPING = 1e-9
+# For more coefficients than this, products with the information cost less than the matrix does.
+_MAX_DENSE_COEFFICIENTS = 600
+# Proximal gradient steps stop once their squared length has fallen to this fraction of the first's.
+_MAX_GRADIENT_STEPS, _GRADIENT_STEP_TOLERANCE = 300, 1e-3
+
+
+class Curvature(NamedTuple):
+    """The second derivatives of a loss in the linear predictors."""
+
+    apply: Callable[[Array], Array]  # multiplies changes of shape (outputs, rows), in place
+    compute_totals: Callable[[], Array]  # each output's own derivative, summed over the rows
 
 
 class Expansion(NamedTuple):
@@ -26,6 +40,7 @@ class Expansion(NamedTuple):
     loss: float
     residuals: Array  # the negative gradient, shape (outputs, rows)
     compute_information: Callable[[Array], Array]  # from k columns, shape (outputs * k,) * 2
+    curvature: Curvature | None = None  # if there are several outputs
 
 
 type Loss = Callable[[Array], Expansion]
@@ -59,15 +74,25 @@ def build_binary_loss(sample: Sample) -> Loss:
 
 def build_softmax_loss(sample: Sample) -> Loss:
     """Every class has coefficients, so that the penalty does not depend on their order."""
-    weights = sample.case_weights
+    weights, observed = sample.case_weights, (sample.y.astype(np.intp), np.arange(len(sample)))
 
     def expand_loss(logits: Array) -> Expansion:
-        log_p = scipy.special.log_softmax(logits, axis=0)
-        p, indicators = np.exp(log_p), sample.y == np.arange(len(logits))[:, None]
+        p = logits - logits.max(axis=0)
+        observed_logits, totals = p[observed], np.exp(p, out=p).sum(axis=0)
+        p /= totals
+        residuals = -weights * p
+        residuals[observed] += weights
+
+        def apply_curvature(changes: Array) -> Array:
+            changes -= np.einsum("kr,kr->r", p, changes)
+            changes *= p
+            return np.multiply(changes, weights, out=changes)
+
         return Expansion(
-            -float(weights @ (indicators * log_p).sum(axis=0)),
-            weights * (indicators - p),
+            float(weights @ (np.log(totals) - observed_logits)),
+            residuals,
             lambda x: compute_softmax_information(p, weights, x),
+            Curvature(apply_curvature, lambda: (p * (1 - p)) @ weights),
         )
 
     return expand_loss
@@ -160,6 +185,14 @@ class PenalizedProblem:
         active, step = np.flatnonzero(can_move.any(axis=0)), np.zeros_like(coefficients)
         if len(active) == 0:
             return step, 0.0
+        if expansion.curvature and len(step) * len(active) > _MAX_DENSE_COEFFICIENTS:
+            problem = attrs.evolve(
+                self, columns=self.columns[:, active], is_free=self.is_free[:, active]
+            )
+            step[:, active], decrement = problem._run_proximal_gradients(
+                coefficients[:, active], score[:, active], expansion.curvature, penalty
+            )
+            return step, decrement
         information = expansion.compute_information(self.columns[:, active]) / self.total
         information[np.diag_indices_from(information)] += _DAMPING
         is_free, current = self.is_free[:, active].ravel(), coefficients[:, active].ravel()
@@ -176,6 +209,35 @@ class PenalizedProblem:
         change[free] = np.linalg.solve(root[free, free], target[free] - root[free] @ change)
         step[:, active] = change[np.argsort(order)].reshape(len(step), -1)
         return step, float(np.square(root @ change).sum())
+
+    def _run_proximal_gradients(
+        self, coefficients: Array, score: Array, curvature: Curvature, penalty: float
+    ) -> tuple[Array, float]:
+        """Approximate `_solve_quadratic` by FISTA, with backtracking and adaptive restarts."""
+        metric = curvature.compute_totals()[:, None] / self.total + _DAMPING
+        lasso, ridge = (penalty * r * ~self.is_free for r in (self.l1_ratio, 1 - self.l1_ratio))
+        # A point holds a step, and the product of the information with it.
+        best = probe = np.zeros((2, *score.shape))
+        lipschitz, momentum_count, first_square = 1.0, 0, 0.0
+        for _ in range(_MAX_GRADIENT_STEPS):
+            start = coefficients + probe[0]
+            target = lipschitz * metric * start + score - probe[1]
+            change = (target - target.clip(-lasso, lasso)) / (lipschitz * metric + ridge) - start
+            if (square := float(np.vdot(change, metric * change))) == 0:
+                best = probe
+                break
+            product = curvature.apply(change @ self.columns.T) @ self.columns / self.total
+            if (ratio := float(np.vdot(change, product)) / square) > lipschitz:
+                lipschitz = 1.2 * ratio
+                continue
+            previous, best = best, probe + np.array([change, product])
+            first_square = first_square or lipschitz**2 * square
+            if lipschitz**2 * square < _GRADIENT_STEP_TOLERANCE * first_square:
+                break
+            is_aligned = np.vdot(metric * change, best[0] - previous[0]) > 0
+            momentum_count = momentum_count + 1 if is_aligned else 0
+            probe = best + momentum_count / (momentum_count + 3) * (best - previous)
+        return best[0], float(np.vdot(*best))
 
     def _run_descent(
         self, x: Array, y: Array, start: Array, penalty: float, tolerance: float

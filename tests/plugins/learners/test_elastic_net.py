@@ -6,6 +6,7 @@ from sklearn import linear_model
 from statsmodels.duration.hazard_regression import PHReg
 
 import heldout
+from heldout_plugins.learners import penalized_path
 from heldout_plugins.learners.elastic_net import ElasticNet
 from tests.plugins.learners.support import build_reference_table
 from tests.support import make_sample
@@ -75,6 +76,17 @@ def test_probabilities_match_scikit_learn(outcome, l1_ratio):
     prediction = fit_net(outcome, weights="weight", penalty=0.03, l1_ratio=l1_ratio).predict(DATA)
     actual = prediction.mean if outcome == "event" else prediction.probabilities[2]
     np.testing.assert_allclose(actual, reference.predict_proba(x)[:, -1], atol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+def test_proximal_gradients_match_coordinate_descent(l1_ratio, monkeypatch):
+    def predict_probabilities():
+        fit = fit_net("stage", weights="weight", penalty=0.01, l1_ratio=l1_ratio)
+        return fit.predict(DATA).mean
+
+    expected = predict_probabilities()
+    monkeypatch.setattr(penalized_path, "_MAX_DENSE_COEFFICIENTS", 0)
+    np.testing.assert_allclose(predict_probabilities(), expected, atol=1e-6)
 
 
 def test_cox_fit_satisfies_the_optimality_conditions():
