@@ -19,7 +19,7 @@ class Bootstrap(heldout.Resampler):
     name = "bootstrap"
     title = "Bootstrap"
     requires = ("numba",)
-    takes_clusters = takes_buckets = True
+    takes_clusters = takes_buckets = draws_whole_clusters = True
     replicates: int = 2000
 
     def prepare(self, sample: Sample, cohort: Sample) -> Draw:
@@ -72,7 +72,9 @@ class _RescaledDraw:
         return cls(unit_of_row, *by_draw, scale, offsets[sizes == 1])
 
     def __call__(self, rng: np.random.Generator, count: int) -> Array:
-        indices = self.offsets + rng.integers(self.unit_counts, size=(count, len(self.unit_counts)))
+        # A scalar bound gives the same numbers several times as fast.
+        bounds = self.unit_counts if self.offsets.any() else self.unit_counts.max(initial=1)
+        indices = self.offsets + rng.integers(bounds, size=(count, len(self.unit_counts)))
         multipliers: Array = count_draws(indices, len(self.scale)) * self.scale
         multipliers[:, self.singletons] = 2 * rng.integers(2, size=(count, len(self.singletons)))
         return multipliers.T[self.unit_of_row].T

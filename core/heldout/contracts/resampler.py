@@ -21,6 +21,8 @@ class Resampler(Plugin):
         takes_clusters: Whether the scheme respects `Sample.cluster` and `Sample.strata`.
         takes_buckets: Whether, for many independent rows, it may be given random buckets of them
             in place of the rows. It must then use nothing of the sample but its length.
+        draws_whole_clusters: Whether, for many clustered rows, it may be given one row of each
+            cluster. It must then use nothing of the sample but its length, clusters and strata.
         caveat: A caveat to show with its intervals.
     """
 
@@ -28,6 +30,7 @@ class Resampler(Plugin):
     replicates: int
     takes_clusters: ClassVar[bool] = False
     takes_buckets: ClassVar[bool] = False
+    draws_whole_clusters: ClassVar[bool] = False
     caveat: ClassVar[str] = ""
 
     @abc.abstractmethod

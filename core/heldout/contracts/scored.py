@@ -12,9 +12,11 @@ from heldout.arrays import Array, Index
 from heldout.data.sample import Sample
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.predictive import Distribution, Predictive
-from heldout.stats.censoring import FollowUp
+from heldout.stats.censoring import MIN_LINEAR_UNIT_COUNT, FollowUp
 from heldout.stats.survey import SurveyDesign
 from heldout.stats.weights import Memoized, Weights
+
+_MIN_LINEAR_UNITS_PER_FOLD = 20
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -123,6 +125,22 @@ class Scored(Memoized):
         return self.weights.sampling is None and is_simple and not is_censored
 
     @cached_property
+    def is_nearly_linear(self) -> bool:
+        """Whether a smooth metric's replicates may be approximated to first order in the weights.
+
+        It needs a time to event, with many sampling units both among the events and among the rows
+        that are followed to the horizon.
+        """
+        if (follow_up := self.follow_up) is None:
+            return False
+        unit_count = min(
+            follow_up.count_effective_units(rows, self.design.cluster)
+            for rows in (self.y == 1, follow_up.time >= follow_up.horizon)
+        )
+        fold_count = int(np.count_nonzero(np.bincount(self.fold)))
+        return unit_count >= max(MIN_LINEAR_UNIT_COUNT, _MIN_LINEAR_UNITS_PER_FOLD * fold_count)
+
+    @cached_property
     def z(self) -> Array:
         """The normal quantile of each outcome's centile."""
         assert self.distribution is not None
@@ -153,11 +171,12 @@ class Scored(Memoized):
             return weights
         return weights.compute_once(_add_censoring_weights, self.follow_up)
 
-    def move_horizon(self, time: float) -> Scored:
+    def move_horizon(self, time: float, risks: Array | None = None) -> Scored:
         """Score a time to event by another time.
 
         Args:
             time: The new horizon.
+            risks: `curve.cdf(time)`, if it is already computed.
 
         Returns:
             The same rows with the outcomes, risks and censoring weights by `time`, and with no
@@ -166,7 +185,8 @@ class Scored(Memoized):
         assert self.follow_up is not None
         assert self.curve is not None
         follow_up = attrs.evolve(self.follow_up, horizon=time)
-        fields = follow_up.y, Bernoulli(self.curve.cdf(time)), follow_up.weights
+        risks = self.curve.cdf(time) if risks is None else risks
+        fields = follow_up.y, Bernoulli(risks), follow_up.weights
         return Scored(
             *fields, self.fold, self.design, None, None, follow_up, self.curve, self.columns
         )

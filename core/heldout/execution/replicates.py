@@ -64,20 +64,30 @@ class Replicates:
 
     @cached_property
     def _buckets(self) -> Index | None:
-        """Each row's random bucket, if buckets are resampled in place of rows."""
-        sample = self.sample
-        is_simple = sample.cluster is None and sample.strata is None
-        is_stratified = len(self.cohort) > len(sample) and sample.classes is not None
-        is_large = self.stream == Stream.SCORING and len(sample) >= _MIN_BUCKETED_ROWS
-        if is_large and is_simple and not is_stratified and self.resampler.plugin.takes_buckets:
-            return (
-                make_generator(self.seed, Stream.BUCKETS).permutation(len(sample)) % _BUCKET_COUNT
-            )
-        return None
+        """Each row's bucket, if buckets are resampled in place of rows."""
+        sample, plugin = self.sample, self.resampler.plugin
+        if self.stream != Stream.SCORING or len(sample) < _MIN_BUCKETED_ROWS:
+            return None
+        if sample.cluster is None:
+            is_stratified = len(self.cohort) > len(sample) and sample.classes is not None
+            if is_stratified or not plugin.takes_buckets:
+                return None
+        elif not plugin.draws_whole_clusters:
+            return None
+        units = sample.units
+        if (unit_count := int(units.max()) + 1) < _MIN_BUCKETED_ROWS:
+            return units
+        if sample.strata is not None:
+            return None
+        rng = make_generator(self.seed, Stream.BUCKETS)
+        return (rng.permutation(unit_count) % _BUCKET_COUNT)[units]
 
     @cached_property
     def _units(self) -> Sample:
-        return self.sample if self._buckets is None else self.sample.take(np.arange(_BUCKET_COUNT))
+        """What the resampler draws from: the sample, or one row of each bucket."""
+        if self._buckets is None:
+            return self.sample
+        return self.sample.take(np.unique(self._buckets, return_index=True)[1])
 
     @cached_property
     def _draw(self) -> Draw:
@@ -90,25 +100,29 @@ class Replicates:
 
     def _add_first_phase(self, counts: Array, rng: np.random.Generator) -> Array:
         """Scale each stratum as its size in the cohort varies, if the design has two phases."""
-        if self.sample.strata is None or not (variances := self._cohort_variances).any():
+        if self._units.strata is None or not (variances := self._cohort_variances).any():
             return counts
         factors, is_random = np.ones((len(counts), len(variances))), variances > 0
         scales = variances[is_random]
         factors[:, is_random] = rng.gamma(1 / scales, scales, (len(counts), len(scales)))
-        return counts * factors[:, self.sample.strata]
+        return counts * factors[:, self._units.strata]
 
     @property
     def batch_size(self) -> int:
         """The number of replicates that one generator draws. Results depend on it."""
         if self.stream == Stream.REFIT:
             return 1
-        size = self.row_batch_size if self._buckets is None else _MAX_BATCH_SIZE
+        size = (
+            self.row_batch_size
+            if self._buckets is None
+            else _compute_batch_size(2**20, len(self._units))
+        )
         return size if self.part_count == 1 else min(size, len(self))
 
     @property
     def row_batch_size(self) -> int:
-        """The number of vectors over the rows that fit the CPU cache, in whole SIMD registers."""
-        return 8 * min(max(2**16 // len(self.sample), 1), _MAX_BATCH_SIZE // 8)
+        """The number of vectors over the rows that fit the CPU cache."""
+        return _compute_batch_size(2**19, len(self.sample))
 
     def draw_weights(self, block: range) -> Weights:
         """Return the replicates of `block`, which lie in one batch, as metrics receive them."""
@@ -132,6 +146,11 @@ class Replicates:
             ) from error
         counts = self._add_first_phase(cast(Array, drawn), rng)
         return np.asfortranarray(counts[offset : offset + len(block)], np.float64)
+
+
+def _compute_batch_size(cell_count: int, unit_count: int) -> int:
+    """Return how many vectors of `unit_count` counts fit `cell_count`, in whole SIMD registers."""
+    return min(8 * max(cell_count // 8 // unit_count, 1), _MAX_BATCH_SIZE)
 
 
 def bind_resampler(

@@ -17,7 +17,14 @@ from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure
 from heldout.scoring.evaluator import Evaluator
 from heldout.scoring.pooled_scores import PooledScore
-from heldout.scoring.scores import EffectiveSize, Score, measure_fold_changes, resample_scores
+from heldout.scoring.scores import (
+    MIN_ROWS_PER_THREAD,
+    EffectiveSize,
+    Score,
+    measure_fold_changes,
+    resample_scores,
+)
+from heldout.threads import allow_threads, map_in_threads
 from heldout.training.held_out import HeldOut
 
 type ViewScores = Mapping[View, Mapping[str, list[Score]]]
@@ -95,7 +102,7 @@ class Evaluation:
     def _score_table(self, metrics: Sequence[LabelledPlugin[Metric]]) -> ScoreSet:
         evaluator, replicates = self.evaluator, self.evaluator.replicates
         indices = [None, *(np.flatnonzero(group.members) for group in evaluator.groups)]
-        with limit_threads():
+        with limit_threads(), allow_threads(evaluator.context.worker_count):
             by_group = [self._score_group(metrics, None, len(evaluator.repeats))]
             for group, rows in zip(evaluator.groups, indices[1:], strict=True):
                 # Each repeat has its own imputations, and the groups are those of the first.
@@ -130,27 +137,37 @@ class Evaluation:
     def _score_group(
         self, metrics: Sequence[LabelledPlugin[Metric]], indices: Index | None, repeat_count: int
     ) -> dict[View, dict[str, list[Score]]]:
-        scores: dict[View, dict[str, list[Score]]] = {}
-        for view, scored in self.scored.items():
-            if view.is_primary or indices is None:
-                accepted, size = view.select_metrics(metrics), None
-                for label, repeats in scored.items():
-                    selected = [
-                        rows if indices is None else rows.take(indices)
-                        for rows in repeats[:repeat_count]
-                    ]
-                    size = size or EffectiveSize.from_rows(
-                        selected[0], view.outcome.get_classes(selected[0].y)
-                    )
-                    scores.setdefault(view, {})[label] = [
-                        Score.compute(m, selected, size)
-                        if m.plugin.ranking or label not in self.evaluator.markers
-                        else Score(
-                            m, selected, size=size, note="needs a probability, and not a marker"
-                        )
-                        for m in accepted
-                    ]
-        return scores
+        return {
+            view: self._score_view(view, view.select_metrics(metrics), indices, repeat_count)
+            for view, scored in self.scored.items()
+            if scored and (view.is_primary or indices is None)
+        }
+
+    def _score_view(
+        self,
+        view: View,
+        metrics: Sequence[LabelledPlugin[Metric]],
+        indices: Index | None,
+        repeat_count: int,
+    ) -> dict[str, list[Score]]:
+        selected = {
+            label: [r if indices is None else r.take(indices) for r in repeats[:repeat_count]]
+            for label, repeats in self.scored[view].items()
+        }
+        first = next(iter(selected.values()))[0]
+        size = EffectiveSize.from_rows(first, view.outcome.get_classes(first.y))
+
+        def score_learner(label: str) -> list[Score]:
+            repeats = selected[label]
+            return [
+                Score.compute(m, repeats, size)
+                if m.plugin.ranking or label not in self.evaluator.markers
+                else Score(m, repeats, size=size, note="needs a probability, and not a marker")
+                for m in metrics
+            ]
+
+        scores = map_in_threads(score_learner, selected, len(first) // MIN_ROWS_PER_THREAD)
+        return dict(zip(selected, scores, strict=True))
 
     def _measure_fold_changes(
         self,

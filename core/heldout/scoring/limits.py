@@ -45,7 +45,7 @@ class MeanShape:
         terms = weights * values
         factor = _compute_variance_factor(values * values, weights)
         if cluster is not None:
-            terms = np.bincount(np.unique(cluster, return_inverse=True)[1], terms)
+            terms = np.bincount(cluster, terms)[np.bincount(cluster) > 0]
         squares = terms * terms
         variance = max(float(squares.sum()), 1e-100)
         kurtosis = squares @ squares / variance**2 - 3 / len(terms)

@@ -24,6 +24,8 @@ _UNMET_NEEDS = {
     "baseline": "needs a `baseline` from the training data",
     "distribution": "needs a predicted sd, and not a bare point",
 }
+# With fewer rows, scoring them once holds the GIL for most of its time.
+MIN_ROWS_PER_THREAD = 10_000
 _MIN_DF = 2
 _LARGE_DF = 20_000
 # Smaller replicates count as 0, since the moments from which limits are built would underflow.

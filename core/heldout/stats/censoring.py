@@ -9,8 +9,9 @@ import numpy as np
 import scipy
 
 from heldout.arrays import Array, Index, Mask
+from heldout.stats.buckets import BucketWeights, CensoredBucketWeights, RowCountsNeeded
 from heldout.stats.linalg import compute_weighted_gram
-from heldout.stats.significance import orthonormal
+from heldout.stats.significance import compute_effective_size, orthonormal
 from heldout.stats.weights import Weights
 
 
@@ -25,6 +26,9 @@ class _Curves(Protocol):
 _MAX_WEIGHT_RATIO = 20.0
 # With fewer censored rows the test of censoring does not hold its level.
 MIN_CENSORED_COUNT = 20
+# From this effective count of sampling units, a replicate may be approximated to first order.
+MIN_LINEAR_UNIT_COUNT = 250
+_COARSE_STEP_COUNT = 128
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -91,7 +95,7 @@ class FollowUp:
         return np.asarray((self.status == 0) & (self.time < self.horizon))
 
     @cached_property
-    def weights(self) -> CensoringWeights:
+    def weights(self) -> Weights:
         """`observed` with the censoring weights."""
         return self.compute_weights(self.observed)
 
@@ -120,7 +124,7 @@ class FollowUp:
             censoring=None if self.censoring is None else self.censoring.take(rows),
         )
 
-    def compute_weights(self, weights: Weights) -> CensoringWeights:
+    def compute_weights(self, weights: Weights) -> Weights:
         """Estimate the censoring weights under each weight vector.
 
         A censoring model is not refitted: its weights change as the Kaplan-Meier weights do.
@@ -132,6 +136,8 @@ class FollowUp:
             The vectors with the censoring weights. A vector is 0 throughout if it has censored
                 rows and no row that is followed to the horizon.
         """
+        if isinstance(weights, BucketWeights):
+            return self._compute_bucket_weights(weights)
         factors = self._estimate_factors(weights)
         if self.censoring is not None:
             factors *= self._model_ratios[:, None]
@@ -139,6 +145,20 @@ class FollowUp:
         # A new object, so that caching the result on `weights` makes no reference cycle.
         source = Weights(weights.counts, weights.sampling)
         return CensoringWeights(factors.T, weights.sampling, source=source)
+
+    def count_effective_units(self, rows: Mask, units: Index | None) -> float:
+        """Count the sampling units among some rows, allowing for their unequal weights.
+
+        Args:
+            rows: A mask of the rows.
+            units: Each row's cluster code, or None if the units are rows.
+
+        Returns:
+            Kish's effective size of the units' totals of `weights` over those rows.
+        """
+        weights = self.weights.matrix[0] * rows
+        totals = weights if units is None else np.bincount(units, weights)
+        return compute_effective_size(totals) if totals.any() else 0.0
 
     def estimate_event_rate(self, weights: Weights) -> Array:
         """Estimate the Aalen-Johansen risk of the event by the horizon.
@@ -247,8 +267,11 @@ class FollowUp:
 
         Interval 2k + 1 is censoring time k. Interval 2k ends with the events tied with it.
         """
-        times = np.unique(self.time[self.is_censored])
-        step, row_count = np.searchsorted(times, self.time), len(self.time)
+        times, row_count = np.unique(self.time[self.is_censored]), len(self.time)
+        # This takes linear time for rows that are in the order of their times, as a curve's are.
+        order, step = self.time.argsort(kind="stable"), np.empty(row_count, np.intp)
+        stops = self.time[order].searchsorted(times, "right")
+        step[order] = np.arange(len(times) + 1).repeat(np.diff(stops, prepend=0, append=row_count))
         entries = np.ones(row_count), 2 * step + self.is_censored, np.arange(row_count + 1)
         return step, scipy.sparse.csc_array(entries, (2 * len(times) + 1, row_count))
 
@@ -269,18 +292,43 @@ class FollowUp:
         kaplan_meier = self._estimate_factors(self.observed)[:, 0]
         return np.asarray(1 / np.maximum(uncensored * kaplan_meier, 1 / _MAX_WEIGHT_RATIO))
 
+    @cached_property
+    def _coarse(self) -> Self:
+        """These rows with the censoring times rounded down to even steps of cumulative hazard."""
+        hazards = -np.log1p(-self._hazards.clip(max=1 - 1e-16)).cumsum()
+        levels = np.floor(hazards / hazards[-1:] * _COARSE_STEP_COUNT)
+        times, time = np.unique(self.time[self.is_censored]), self.time.copy()
+        steps = self._steps[0][self.is_censored]
+        time[self.is_censored] = times[np.searchsorted(levels, levels)][steps]
+        return attrs.evolve(self, time=time, censoring=None)
+
+    def _compute_bucket_weights(self, weights: BucketWeights) -> Weights:
+        """Change the observed censoring weights as those of the coarse times change."""
+        unit_count = self.count_effective_units(self.time >= self.horizon, weights.buckets)
+        if unit_count < MIN_LINEAR_UNIT_COUNT:
+            raise RowCountsNeeded
+        coarse = self._coarse
+        replicated, observed = map(coarse._estimate_step_factors, (weights, self.observed))
+        factors = self.weights.counts[0] / self.observed.counts[0]
+        ratios = replicated[:-1] / observed[:-1]
+        return CensoredBucketWeights(weights, factors, ratios, coarse._steps[0])
+
     def _estimate_factors(self, weights: Weights) -> Array:
         """Return the Kaplan-Meier censoring weights, shape (rows, vectors)."""
-        step, summation = self._steps
-        remaining = _sum_from_end(summation @ weights.matrix.T)
+        indices = np.where(self.is_censored, -1, self._steps[0])
+        return self._estimate_step_factors(weights).take(indices, axis=0)
+
+    def _estimate_step_factors(self, weights: Weights) -> Array:
+        """Return the weight after each count of censoring times, and last a censored row's 0."""
+        totals = weights.project(self._steps[1])
+        remaining = _sum_from_end(totals)
         before, after = remaining[1::2], remaining[2::2]
         inverse = np.ones((len(after) + 2, len(weights)))
         np.divide(before, after, out=inverse[1:-1], where=after > 0)
         np.cumprod(inverse, axis=0, out=inverse)
         inverse[-1] = 0
-        is_followed = self.time >= self.horizon
-        inverse *= (weights.matrix @ is_followed > 0) | (weights.matrix @ self.is_censored == 0)
-        return inverse.take(np.where(self.is_censored, -1, step), axis=0)
+        inverse *= (weights.sum(1.0 * (self.time >= self.horizon)) > 0) | ~totals[1::2].any(axis=0)
+        return inverse
 
 
 def _sum_from_end(values: Array) -> Array:

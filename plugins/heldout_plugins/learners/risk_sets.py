@@ -24,6 +24,15 @@ def split_strata(codes: Index) -> list[Index]:
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
 
 
+class TimedRows(NamedTuple):
+    """The fields of a `Sample` that risk sets need."""
+
+    time: Array
+    y: Array
+    counts: Index
+    case_weights: Array
+
+
 class Likelihood(NamedTuple):
     """The partial likelihood at some log hazard ratios."""
 
@@ -58,9 +67,11 @@ class RiskSets:
         row_groups: The index in `times` of the latest one at which each row is at risk.
     """
 
-    def __init__(self, sample: Sample, cause: int, stratum: Index | None = None) -> None:
+    def __init__(
+        self, sample: Sample | TimedRows, cause: int, stratum: Index | None = None
+    ) -> None:
         assert sample.time is not None
-        self.cause, members = cause, np.arange(len(sample)) if stratum is None else stratum
+        self.cause, members = cause, np.arange(len(sample.y)) if stratum is None else stratum
         self.order = members[np.lexsort((sample.y[members] == cause, -sample.time[members]))]
         time, is_event = sample.time[self.order], sample.y[self.order] == cause
         self._weights = sample.case_weights[self.order]

@@ -6,6 +6,7 @@ import numpy as np
 import heldout
 from heldout import Array, Index, Mask, Scored, Weights
 from heldout_plugins.metrics.errors import divide_or_nan
+from heldout_plugins.metrics.linearization import Linearization, can_linearize
 from heldout_plugins.metrics.probability import describe_missing_class
 lazy from heldout_plugins.metrics.concordance import count_concordant_pairs
 
@@ -30,6 +31,8 @@ class Auc(heldout.Metric):
     ranking = headline = True
 
     def score(self, rows: Scored, weights: Weights) -> Array:
+        if can_linearize(rows, weights):
+            return rows.compute_once(_linearize_auc).score(rows, weights)
         pairs = [
             count_concordant_pairs(
                 *weights.index_counts(order),
@@ -77,6 +80,17 @@ def rank_by_fold(rows: Scored) -> list[tuple[Index, Index]]:
     """Return each fold's row indices and the dense ranks of their predictions."""
     folds = (np.flatnonzero(rows.fold == fold) for fold in np.bincount(rows.fold).nonzero()[0])
     return [(fold, np.unique(rows.prediction.mean[fold], return_inverse=True)[1]) for fold in folds]
+
+
+def _linearize_auc(rows: Scored) -> Linearization:
+    concordant, pairs = np.zeros((2, len(rows)))  # the weight of the pairs that hold each row
+    for order, is_event, fractions in rows.compute_once(_sort_folds):
+        weights = rows.weights.matrix[0, order] * fractions
+        events, non_events = (weights * is_event).cumsum(), (weights * ~is_event).cumsum()
+        np.add.at(concordant, order, weights * np.where(is_event, non_events, events[-1] - events))
+        np.add.at(pairs, order, weights * np.where(is_event, non_events[-1], events[-1]))
+    auc = concordant.sum() / pairs.sum()
+    return Linearization(auc, adjusted=(concordant - auc * pairs) / (pairs.sum() / 2))
 
 
 def _sort_folds(rows: Scored) -> list[_SortedRows]:

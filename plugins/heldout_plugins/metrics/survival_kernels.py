@@ -10,16 +10,18 @@ _MAX_ITERATIONS = 50
 
 @compile_kernel
 def count_ordered_pairs(
-    case_weights: Array, weights: Array, rows: Index, ranks: Index, is_case: Mask
-) -> tuple[Array, Array]:
+    case_weights: Array, weights: Array, rows: Index, ranks: Index, is_case: Mask, by_case: bool
+) -> Array:
     """The weight of concordant pairs, and of all pairs. Weights have shape (rows, vectors).
 
     Each entry of `rows` is either added to a Fenwick tree at its rank, which starts from 1, or,
-    as a case, compared with the entries added before it.
+    as a case, compared with the entries added before it. The result has shape (2, rows, vectors)
+    if `by_case`, and otherwise (2, 1, vectors).
     """
     vector_count, size = weights.shape[1], ranks.max() + 1
     tree = np.zeros((size, vector_count))
-    concordant, pairs, added, lower = np.zeros((4, vector_count))
+    sums = np.zeros((2, len(weights) if by_case else 1, vector_count))
+    added, lower = np.zeros((2, vector_count))
     # The entries before the first case are added in linear time.
     first_case = np.argmax(is_case)
     for index in range(first_case):
@@ -42,7 +44,8 @@ def count_ordered_pairs(
                     for vector in range(vector_count):
                         lower[vector] += totals[vector]
                     node &= node - 1
-            row_weights = case_weights[rows[index]]
+            row_weights, target = case_weights[rows[index]], rows[index] if by_case else 0
+            concordant, pairs = sums[0, target], sums[1, target]
             for vector in range(vector_count):
                 concordant[vector] += row_weights[vector] * lower[vector] / 2
                 pairs[vector] += row_weights[vector] * added[vector]
@@ -55,7 +58,7 @@ def count_ordered_pairs(
                 for vector in range(vector_count):
                     totals[vector] += row_weights[vector]
                 rank += rank & -rank
-    return concordant, pairs
+    return sums
 
 
 @compile_kernel

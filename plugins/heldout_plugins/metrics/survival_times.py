@@ -1,6 +1,7 @@
 """Metrics that use the event times, and not only the status at the horizon."""
 
 import abc
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
@@ -9,7 +10,11 @@ import heldout
 from heldout import Array, Index, Mask, Scored, Weights
 from heldout.stats import FollowUp
 from heldout_plugins.metrics.errors import divide_or_nan
+from heldout_plugins.metrics.linearization import Linearization, can_linearize
+lazy from heldout_plugins.learners.risk_sets import RiskSets, TimedRows, split_strata
 lazy from heldout_plugins.metrics.survival_kernels import count_ordered_pairs, fit_cox_slopes
+
+type _PairEntries = tuple[Index, Index, Mask]
 
 _TIME_COUNT = 100
 # log(-log(1 - p)) is only 3.6 at the upper limit, and Cox models do predict risks that high.
@@ -36,10 +41,8 @@ class _Concordance(heldout.Metric):
     requires = ("numba",)
 
     @abc.abstractmethod
-    def select_weights(
-        self, rows: Scored, weights: Weights, is_competing: bool
-    ) -> tuple[Array, Array]:
-        """Return each row's weight as the case of a pair, and as its comparator.
+    def get_exponents(self, rows: Scored, is_competing: bool) -> tuple[int, int]:
+        """Return the power, 0 to 2, of the censoring weight of a pair's case and of its comparator.
 
         Args:
             is_competing: Whether the comparator had an earlier competing event. Otherwise it is
@@ -47,13 +50,22 @@ class _Concordance(heldout.Metric):
         """
 
     def score(self, rows: Scored, weights: Weights) -> Array:
+        if can_linearize(rows, weights):
+            return rows.compute_once(_linearize_concordance, self).score(rows, weights)
         totals = np.zeros((2, len(weights)))
-        for is_competing in (False, True) if _has_competing_events(rows) else (False,):
-            selected = self.select_weights(rows, weights, is_competing)
-            cases, comparators = (np.ascontiguousarray(matrix.T) for matrix in selected)
-            for entries in rows.compute_once(_list_pair_entries, is_competing):
-                totals += count_ordered_pairs(cases, comparators, *entries)
+        for _, cases, comparators, entries in self.iterate_passes(rows, weights):
+            totals += count_ordered_pairs(cases, comparators, *entries, False)[:, 0]
         return np.where(weights.total > 0, divide_or_nan(*totals), np.nan)
+
+    def iterate_passes(
+        self, rows: Scored, weights: Weights
+    ) -> Iterator[tuple[tuple[int, int], Array, Array, _PairEntries]]:
+        """For each fold and kind of comparator, yield the exponents and the kernel's inputs."""
+        for is_competing in (False, True) if _has_competing_events(rows) else (False,):
+            exponents = self.get_exponents(rows, is_competing)
+            cases, comparators = (_raise_censoring_weights(weights, power) for power in exponents)
+            for entries in rows.compute_once(_list_pair_entries, is_competing):
+                yield exponents, cases, comparators, entries
 
     def why_undefined(self, rows: Scored) -> str:
         return (
@@ -69,10 +81,8 @@ class HarrellC(_Concordance):
     name = "harrell_c"
     title = "Harrell's C"
 
-    def select_weights(
-        self, rows: Scored, weights: Weights, is_competing: bool
-    ) -> tuple[Array, Array]:
-        return weights.unadjusted.matrix, weights.unadjusted.matrix
+    def get_exponents(self, rows: Scored, is_competing: bool) -> tuple[int, int]:
+        return 0, 0
 
 
 @attrs.frozen
@@ -83,20 +93,39 @@ class UnoC(_Concordance):
     title = "Uno's C"
     headline = True
 
-    def select_weights(
-        self, rows: Scored, weights: Weights, is_competing: bool
-    ) -> tuple[Array, Array]:
-        if is_competing or get_follow_up(rows).censoring is not None:
-            # A modelled G(Ti | xj) for every pair is a rows-by-times matrix. Pairs of uncensored
-            # rows, each with its own weight, estimate the same quantity.
-            return weights.matrix, weights.matrix
-        unadjusted = weights.unadjusted.matrix
-        case_weights = np.square(weights.matrix)
-        case_weights /= np.maximum(unadjusted, 1e-300)
-        return case_weights, unadjusted
+    def get_exponents(self, rows: Scored, is_competing: bool) -> tuple[int, int]:
+        # A modelled G(Ti | xj) for every pair is a rows-by-times matrix. Pairs of uncensored
+        # rows, each with its own weight, estimate the same quantity.
+        return (1, 1) if is_competing or get_follow_up(rows).censoring is not None else (2, 0)
 
 
-def _list_pair_entries(rows: Scored, is_competing: bool) -> list[tuple[Index, Index, Mask]]:
+def _raise_censoring_weights(weights: Weights, exponent: int) -> Array:
+    """Return the weights with the censoring weights to a power, shape (rows, vectors)."""
+    matrix = weights.matrix if exponent else weights.unadjusted.matrix
+    if exponent == 2:
+        matrix = np.square(matrix)
+        matrix /= np.maximum(weights.unadjusted.matrix, 1e-300)
+    return np.ascontiguousarray(matrix.T)
+
+
+def _linearize_concordance(rows: Scored, metric: _Concordance) -> Linearization:
+    # The weight of each row's concordant pairs and of all its pairs, then those times its exponent.
+    sums, scaled = np.zeros((2, 2, len(rows)))
+    for exponents, cases, comparators, entries in metric.iterate_passes(rows, rows.weights):
+        indices, ranks, is_case = (values[::-1].copy() for values in entries)
+        as_case = count_ordered_pairs(cases, comparators, *entries, True)[..., 0]
+        # With the order, the ranks and the roles reversed, the same pairs are concordant.
+        as_comparator = count_ordered_pairs(
+            comparators, cases, indices, ranks.max() + 1 - ranks, ~is_case, True
+        )[..., 0]
+        sums += as_case + as_comparator
+        scaled += exponents[0] * as_case + exponents[1] * as_comparator
+    concordance, pair_weight = sums[0].sum() / sums[1].sum(), sums[1].sum() / 2
+    total, adjusted = ((part[0] - concordance * part[1]) / pair_weight for part in (sums, scaled))
+    return Linearization(concordance, adjusted, total - adjusted)
+
+
+def _list_pair_entries(rows: Scored, is_competing: bool) -> list[_PairEntries]:
     """For each fold, list the comparators and the cases, each case after its comparators."""
     follow_up, folds = get_follow_up(rows), []
     for fold in np.unique(rows.fold[rows.y == 1]):
@@ -129,6 +158,8 @@ class CoxSlope(heldout.Metric):
     def score(self, rows: Scored, weights: Weights) -> Array:
         if _has_competing_events(rows):
             return np.full(len(weights), np.nan)
+        if can_linearize(rows, weights):
+            return rows.compute_once(_linearize_slope).score(rows, weights)
         start = np.nan_to_num(rows.compute_once(_fit_observed_slope), nan=1.0)
         return np.where(weights.total > 0, _fit_slopes(rows, weights.unadjusted, start), np.nan)
 
@@ -169,6 +200,23 @@ def _fit_slopes(rows: Scored, weights: Weights, start: float) -> Array:
 
 def _fit_observed_slope(rows: Scored) -> float:
     return float(_fit_slopes(rows, rows.weights.unadjusted, 0.0)[0])
+
+
+def _linearize_slope(rows: Scored) -> Linearization:
+    order, x, is_event, _ = rows.compute_once(_sort_risk_sets)
+    slope, observed = rows.compute_once(_fit_observed_slope), rows.weights.unadjusted
+    time, counts = get_follow_up(rows).time[order], observed.counts[0, order].astype(np.intp)
+    timed = TimedRows(time, 1.0 * is_event, counts, observed.matrix[0, order])
+    scores, information = np.zeros(len(rows)), 0.0
+    for stratum in split_strata(rows.fold[order]):
+        if is_event[stratum].any():
+            risk_sets = RiskSets(timed, 1, stratum)
+            column = x[risk_sets.order, None]
+            likelihood = risk_sets.evaluate_likelihood(slope * column[:, 0])
+            residuals = risk_sets.compute_score_residuals(column, likelihood)
+            scores[order[risk_sets.order]] = residuals[:, 0]
+            information += risk_sets.compute_information(column, likelihood).item()
+    return Linearization(slope, unadjusted=scores / information)
 
 
 @attrs.frozen

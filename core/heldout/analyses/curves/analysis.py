@@ -13,6 +13,7 @@ from heldout.analyses.imputed_tables import pool_tables
 from heldout.analyses.output import AnalysisOutput, concatenate_tables, stack_by_key
 from heldout.analyses.view import ResultView
 from heldout.errors import format_list
+from heldout.execution.tasks import limit_threads
 from heldout.reporting.blocks import (
     Block,
     FigureBlock,
@@ -20,6 +21,8 @@ from heldout.reporting.blocks import (
 )
 from heldout.reporting.section import Plot, Section
 from heldout.scoring.evaluation import Evaluation
+from heldout.scoring.scores import MIN_ROWS_PER_THREAD
+from heldout.threads import allow_threads, map_in_threads
 lazy from heldout.analyses.curves import plots, time_plots
 
 # Each figure's table, function and caption.
@@ -97,7 +100,14 @@ class Curves(Analysis):
 
     def run(self, context: AnalysisContext) -> AnalysisOutput:
         evaluations = list(context._run.evaluation.iterate_imputations())
-        parts = {k: concatenate_tables(_build_curves(evaluations, k)) for k in context.learners}
+        evaluator, labels = evaluations[0].evaluator, list(context.learners)
+        with limit_threads(), allow_threads(evaluator.context.worker_count):
+            tables = map_in_threads(
+                lambda label: concatenate_tables(_build_curves(evaluations, label)),
+                labels,
+                len(evaluator.sample) // MIN_ROWS_PER_THREAD,
+            )
+        parts = dict(zip(labels, tables, strict=True))
         return AnalysisOutput(tables=stack_by_key("learner", parts))
 
     @classmethod

@@ -8,11 +8,13 @@ import scipy
 
 from heldout.arrays import Array, Index, Mask
 from heldout.contracts.scored import Scored
+from heldout.scoring.scores import MIN_ROWS_PER_THREAD
 from heldout.stats.linalg import compute_row_products, compute_weighted_gram
 from heldout.stats.quantiles import compute_weighted_quantiles
 from heldout.stats.recalibration import Recalibration
 from heldout.stats.survey import SurveyDesign
 from heldout.stats.weights import Weights
+from heldout.threads import map_in_threads
 
 _DECISION_THRESHOLDS = np.arange(1, 100) / 100
 _DECISION_ODDS = _DECISION_THRESHOLDS / (1 - _DECISION_THRESHOLDS)
@@ -202,20 +204,25 @@ def _find_undetermined(recalibration: Recalibration, coefficients: Array, terms:
 
 def _estimate_censored_benefits(rows: Scored) -> tuple[Array, Array, list[str]]:
     """Return net benefits, variances and notes, with censoring weights from the positives alone."""
-    assert rows.follow_up is not None
-    proportions = rows.follow_up.observed.matrix[0] / rows.follow_up.observed.total
-    estimates, notes = np.zeros((2, len(_DECISION_THRESHOLDS))), [""] * len(_DECISION_THRESHOLDS)
-    for index, threshold in enumerate(_DECISION_THRESHOLDS):
-        if (is_positive := rows.prediction.mean >= threshold).any():
-            positives, values = rows.follow_up.take(is_positive), np.zeros(len(rows))
-            risks = positives.compute_pseudo_values(positives.y)
-            values[is_positive] = risks - (1 - risks) * _DECISION_ODDS[index]
-            benefit = proportions @ values
-            variance = rows.design.estimate_variance(proportions * (values - benefit))
-            estimates[:, index] = benefit, variance
-            if reason := positives.undefined_reason:
-                notes[index] = f"among the positives, {reason}"
-    return estimates[0], estimates[1], notes
+    follow_up = rows.follow_up
+    assert follow_up is not None
+    proportions = follow_up.observed.matrix[0] / follow_up.observed.total
+
+    def estimate_benefit(index: int) -> tuple[float, float, str]:
+        if not (is_positive := rows.prediction.mean >= _DECISION_THRESHOLDS[index]).any():
+            return 0.0, 0.0, ""
+        indices, values = np.flatnonzero(is_positive), np.zeros(len(rows))
+        positives = follow_up.take(indices)
+        risks = positives.compute_pseudo_values(positives.y)
+        values[indices] = risks - (1 - risks) * _DECISION_ODDS[index]
+        benefit, reason = float(proportions @ values), positives.undefined_reason
+        variance = rows.design.estimate_variance(proportions * (values - benefit))
+        return benefit, variance, reason and f"among the positives, {reason}"
+
+    indices = range(len(_DECISION_THRESHOLDS))
+    estimates = map_in_threads(estimate_benefit, indices, len(rows) // MIN_ROWS_PER_THREAD)
+    benefits, variances, notes = zip(*estimates, strict=True)
+    return np.array(benefits), np.array(variances), list(notes)
 
 
 def _estimate_cell_covariance(

@@ -1,5 +1,7 @@
 """The curves of a time to event. An observed risk is the Aalen-Johansen estimate in its group."""
 
+from itertools import chain
+
 import attrs
 import numpy as np
 import pandas as pd
@@ -7,14 +9,20 @@ import pandas as pd
 from heldout.arrays import Array
 from heldout.contracts.scored import Scored
 from heldout.distributions.incidence import has_curve
+from heldout.distributions.predictive import Distribution
 from heldout.outcomes.binary.curves import RiskDistribution, build_roc_over_folds
 from heldout.outcomes.survival.views import get_follow_up, remove_censoring_weights
 from heldout.registry.resolution import resolve
 from heldout.scoring.scores import score_block
 from heldout.stats.censoring import FollowUp
+from heldout.threads import map_in_threads
+
+type _Record = tuple[float, ...]
 
 _TIME_COUNT = 40
 _QUARTILES = np.array([0.25, 0.5, 0.75])
+_MAX_BLOCK_CELLS = 2**20
+_MAX_CALL_CELLS = 2**15
 
 
 def build_curves(rows: Scored) -> dict[str, pd.DataFrame]:
@@ -29,12 +37,8 @@ def build_curves(rows: Scored) -> dict[str, pd.DataFrame]:
         "calibration": build_calibration_groups(rows),
         "roc": build_roc_over_folds(rows),
         "decision_curve": RiskDistribution(rows).build_decision_curve(),
-        "incidence": _build_incidence_curves(rows, times),
     }
-    assert rows.curve is not None
-    if has_curve(rows.curve, follow_up.horizon):
-        tables["over_time"] = _build_scores_over_time(rows, times[1:])
-    return tables
+    return tables | _build_time_curves(rows, times)
 
 
 def build_calibration_groups(rows: Scored) -> pd.DataFrame:
@@ -65,27 +69,49 @@ def _estimate_risk(follow_up: FollowUp) -> float:
         return float(follow_up.weights.mean(follow_up.y)[0])
 
 
-def _build_incidence_curves(rows: Scored, times: Array) -> pd.DataFrame:
-    """Return the risk over time in each quartile of the risk by the horizon. Ties stay together."""
-    p, records = rows.prediction.mean, []
-    cuts = rows.weights.unadjusted.quantiles(p, _QUARTILES)[0]
-    quartile = np.searchsorted(cuts, p)
-    for number, code in enumerate(np.unique(quartile), start=1):
-        group = rows.take(np.flatnonzero(quartile == code))
-        for time in times:
-            view = group.move_horizon(time)
-            follow_up = get_follow_up(view)
-            predicted = follow_up.observed.mean(view.prediction.mean)[0]
-            at_risk = int((follow_up.time >= time).sum())
-            records.append((number, time, _estimate_risk(follow_up), predicted, at_risk))
-    return pd.DataFrame(records, columns=["group", "time", "observed", "predicted", "at_risk"])
+def _build_time_curves(rows: Scored, times: Array) -> dict[str, pd.DataFrame]:
+    """Return the scores by each time, and the risk in each quartile of the risk by the horizon.
 
-
-def _build_scores_over_time(rows: Scored, times: Array) -> pd.DataFrame:
+    Tied risks are in one quartile.
+    """
+    curve, follow_up, p = rows.curve, get_follow_up(rows), rows.prediction.mean
+    assert curve is not None
+    quartile = np.searchsorted(rows.weights.unadjusted.quantiles(p, _QUARTILES)[0], p)
+    members = [np.flatnonzero(quartile == code) for code in np.unique(quartile)]
+    groups = [follow_up.take(indices) for indices in members]
     metrics = [resolve("metric", f"heldout:{name}", "binary").plugin for name in ("auc", "brier")]
-    records = []
-    for time in times:
-        view = rows.move_horizon(time)
-        records.append((time, *(score_block(m, view, view.weights)[0] for m in metrics)))
-        view.clear_cache()
-    return pd.DataFrame(records, columns=["time", "auc", "brier"])
+    is_scored = has_curve(curve, follow_up.horizon)
+
+    def build_records(block: Array) -> tuple[list[_Record], list[_Record]]:
+        incidence, scores = list[_Record](), list[_Record]()
+        for time, risks in zip(block, _predict_risks(curve, block, is_scored), strict=True):
+            for number, (indices, group) in enumerate(zip(members, groups, strict=True), start=1):
+                observed = _estimate_risk(attrs.evolve(group, horizon=time))
+                predicted = group.observed.mean(risks[indices])[0]
+                incidence.append((number, time, observed, predicted, (group.time >= time).sum()))
+            if is_scored and time > 0:
+                view = rows.move_horizon(time, risks)
+                scores.append((time, *(score_block(m, view, view.weights)[0] for m in metrics)))
+                view.clear_cache()
+        return incidence, scores
+
+    blocks = np.array_split(times, min(len(times) * len(rows) // _MAX_BLOCK_CELLS + 1, len(times)))
+    incidence, scores = zip(*map_in_threads(build_records, blocks, len(blocks)), strict=True)
+    columns = ["group", "time", "observed", "predicted", "at_risk"]
+    tables = {"incidence": pd.DataFrame(sorted(chain(*incidence)), columns=columns)}
+    if is_scored:
+        tables["over_time"] = pd.DataFrame(chain(*scores), columns=["time", "auc", "brier"])
+    return tables
+
+
+def _predict_risks(curve: Distribution, times: Array, is_whole: bool) -> Array:
+    """Return the risks, shape (times, rows). `is_whole` is false if most of them are NaN."""
+    if not is_whole:
+        return np.array([curve.cdf(time) for time in times])
+    # A row's times are consecutive in one call, so that a forest estimates its curve only once.
+    risks, size = np.empty((len(times), len(curve))), _MAX_CALL_CELLS // len(times)
+    for start in range(0, len(curve), size):
+        indices = np.arange(start, min(start + size, len(curve)))
+        values = curve.take(indices.repeat(len(times))).cdf(np.tile(times, len(indices)))
+        risks[:, indices] = values.reshape(len(indices), -1).T
+    return risks
