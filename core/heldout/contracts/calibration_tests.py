@@ -77,6 +77,8 @@ class Claim(NamedTuple):
 
     def add_prefix(self, prefix: str) -> Claim:
         """Return the claim about the view that `prefix` describes."""
+        if not prefix:
+            return self
         implied_by = tuple(prefix + topic for topic in self.implied_by)
         finding = add_prefix(prefix, self.finding)
         return self._replace(topic=prefix + self.topic, finding=finding, implied_by=implied_by)

@@ -18,6 +18,7 @@ from heldout.stats.rows import Rows
 
 # A count with a smaller variance is tested against its exact distribution.
 _MAX_EXACT_COUNT_VARIANCE = 100
+_MIN_VARIANCE = 1e-7
 _MAX_SPECTRUM_CELLS = 2**12
 
 
@@ -94,30 +95,31 @@ def run_score_test(rows: Rows, terms: Array, p: Array, nuisance: Array | None = 
         The largest of the p-values. NaN if `terms` has rank zero after adjustment for `nuisance`,
         or if the design has fewer degrees of freedom than that rank.
     """
-    stacked_nuisance = None if nuisance is None else nuisance[None]
-    return float(run_score_tests([rows], [p], terms[None], stacked_nuisance)[0])
+    if nuisance is not None:
+        terms = adjust_terms(terms, nuisance, rows.weights.matrix[0], p)
+    return float(run_score_tests([rows], [p], terms[None])[0])
 
 
-def run_score_tests(
-    parts: Sequence[Rows], probabilities: Sequence[Array], terms: Array, nuisance: Array | None
-) -> Array:
-    """Apply `run_score_test` to stacks of `terms` and `nuisance`, shape (tests, rows, k).
+def adjust_terms(terms: Array, nuisance: Array, weights: Array, p: Array) -> Array:
+    """Remove from `terms` what `nuisance` explains in a logistic model. Each may be a stack."""
+    information = weights * np.maximum(p * (1 - p), _MIN_VARIANCE)
+    basis, _ = whiten_terms(nuisance, information)
+    return np.asarray(terms.mT - compute_stacked_products(terms, information, basis) @ basis.mT).mT
+
+
+def run_score_tests(parts: Sequence[Rows], probabilities: Sequence[Array], terms: Array) -> Array:
+    """Apply `run_score_test` to a stack of adjusted `terms`, shape (tests, rows, k).
 
     `parts` and their `probabilities` have one entry for each test, or one for all tests. The terms
     of a shorter part are padded with finite values.
     """
-    weights, p = (
-        stack_padded([rows.weights.matrix[0] for rows in parts]),
-        stack_padded(probabilities),
-    )
-    variance = np.maximum(p * (1 - p), 1e-7)
+    weights = stack_padded([rows.weights.matrix[0] for rows in parts])
+    p = stack_padded(probabilities)
+    variance = np.maximum(p * (1 - p), _MIN_VARIANCE)
     null_variances = [
         _compute_null_variances(rows, p[index, : len(rows)], variance[index, : len(rows)])
         for index, rows in enumerate(parts)
     ]
-    if nuisance is not None:
-        basis, _ = whiten_terms(nuisance, weights * variance)
-        terms = terms - basis @ compute_stacked_products(basis, weights * variance, terms)
     directions, retained = whiten_terms(terms, stack_padded(null_variances))
     directions *= weights[..., None]
     errors = stack_padded([rows.y for rows in parts]) - p
@@ -214,6 +216,7 @@ def _compute_poisson_binomial_pmf(p: Array) -> Array:
     while len(pmfs) > 1:
         count = len(pmfs) if len(pmfs) * size <= _MAX_SPECTRUM_CELLS else 2
         degree = count * (pmfs.shape[1] - 1)
-        spectra = np.fft.rfft(pmfs, 2 * degree).reshape(-1, count, degree + 1)
-        pmfs = np.fft.irfft(spectra.prod(axis=1))[:, : degree + 1]
+        length = scipy.fft.next_fast_len(degree + 1, real=True)
+        spectra = np.fft.rfft(pmfs, length).reshape(-1, count, length // 2 + 1)
+        pmfs = np.fft.irfft(spectra.prod(axis=1), length)[:, : degree + 1]
     return np.maximum(pmfs[0], 0)

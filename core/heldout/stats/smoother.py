@@ -12,7 +12,13 @@ from heldout.arrays import Array, Index
 from heldout.stats.batches import compute_stacked_products
 from heldout.stats.multiplicity import combine_simes
 from heldout.stats.rows import Rows
-from heldout.stats.significance import TestResult, add_wald_tests, run_score_tests, whiten_terms
+from heldout.stats.significance import (
+    TestResult,
+    add_wald_tests,
+    adjust_terms,
+    run_score_tests,
+    whiten_terms,
+)
 from heldout.stats.splines import build_curvature_penalty, build_natural_spline
 
 _KNOT_RANKS = np.linspace(0, 1, 5)
@@ -195,7 +201,8 @@ def _run_f_tests(rows: Rows, terms: Array, values: Array) -> Array:
 
 
 def _test_log_odds_terms(rows: Rows, terms: Array, p: Array, nuisance: Array) -> list[Array]:
-    return [run_score_tests([rows], [p], tested, nuisance) for tested in _list_tested_terms(terms)]
+    adjusted = adjust_terms(terms, nuisance, rows.weights.matrix[0], p)
+    return [run_score_tests([rows], [p], tested) for tested in _list_tested_terms(adjusted)]
 
 
 def _compute_se(to_grid: Array, covariance: Array) -> Array:

@@ -31,7 +31,7 @@ def build_natural_spline(x: Array, knots: Array) -> Array:
     return basis
 
 
-@lru_cache(maxsize=32)  # the outcomes of one table have the same knots
+@lru_cache(maxsize=1024)  # a fit, its predictions and a table's other outcomes share knots
 def _build_cardinal_splines(knots: tuple[float, ...]) -> scipy.interpolate.CubicSpline:
     return scipy.interpolate.CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
 

@@ -9,7 +9,7 @@ from heldout.arrays import Array
 from heldout.contracts.scored import Scored
 from heldout.stats.batches import compute_stacked_products, split_batches, stack_padded
 from heldout.stats.recalibration import Recalibration
-from heldout.stats.significance import TestResult, run_score_tests
+from heldout.stats.significance import TestResult, adjust_terms, run_score_tests
 from heldout.stats.weights import Weights
 
 # With fewer rows of either class, the test of a slope does not hold its level.
@@ -88,8 +88,9 @@ def _test_lines(parts: Sequence[Scored], lines: Sequence[CalibrationLine]) -> li
     log_odds = stack_padded([line.log_odds for line in lines])
     terms = np.stack([np.ones(log_odds.shape), log_odds], axis=1).mT
     shifted = [line.shifted for line in lines]
-    p_values = run_score_tests(parts, shifted, terms[..., 1:], terms[..., :1])
     weights = stack_padded([rows.weights.matrix[0] for rows in parts])
+    adjusted = adjust_terms(terms[..., 1:], terms[..., :1], weights, stack_padded(shifted))
+    p_values = run_score_tests(parts, shifted, adjusted)
     fitted = stack_padded([line.fitted for line in lines])
     inverses = np.linalg.pinv(
         compute_stacked_products(terms, weights * fitted * (1 - fitted), terms)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import attrs
 import numpy as np
@@ -167,15 +167,23 @@ class Solver:
         return np.array([block @ coefficients[span] for block, span in pairs])
 
     def _assemble_information(self, row_info: Array) -> Array:
-        total = np.zeros((len(self._precision),) * 2)
-        for a, (block, span) in enumerate(zip(self._blocks, self._slices, strict=True)):
+        total, (mean, sd) = np.zeros((len(self._precision),) * 2), self._slices[:2]
+        total[mean, mean] = compute_weighted_gram(self._blocks[0], row_info[0, 0])
+        if self._orthogonal:
+            total[sd, sd] = self._normal_sd_information
+            return total
+        for a, (block, span) in enumerate(zip(self._blocks[1:], self._slices[1:], strict=True), 1):
             total[span, span] = compute_weighted_gram(block, row_info[a, a])
-        if not self._orthogonal:
-            for a, b in itertools.combinations(range(len(row_info)), 2):
-                block = compute_weighted_product(self._blocks[a], row_info[a, b], self._blocks[b])
-                total[self._slices[a], self._slices[b]] = block
-                total[self._slices[b], self._slices[a]] = block.T
+        for a, b in itertools.combinations(range(len(row_info)), 2):
+            block = compute_weighted_product(self._blocks[a], row_info[a, b], self._blocks[b])
+            total[self._slices[a], self._slices[b]] = block
+            total[self._slices[b], self._slices[a]] = block.T
         return total
+
+    @cached_property
+    def _normal_sd_information(self) -> Array:
+        """The information on the log sd of an uncensored normal, which no coefficient changes."""
+        return compute_weighted_gram(self._blocks[1], 2 * self._weights)
 
     def _invert_information(self, information: Array) -> tuple[Array, Array]:
         """Return the inverses of the mean's block of `information` and of the full matrix."""
