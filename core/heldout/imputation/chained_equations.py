@@ -50,7 +50,7 @@ def draw_imputations(
     batch_size = max(_MAX_CELLS_PER_BATCH // (len(x) * (term_count + level_count)), 1)
     cell_columns = np.nonzero(is_missing)[1]
     cells = {v: np.flatnonzero(cell_columns == variables.index(v)) for v in incomplete}
-    initial = _Chains.start(variables, len(x))
+    initial = _Chains.start(variables, counts)
     for start in range(0, count, batch_size):
         batch = imputed[start : start + batch_size]
         for variable, values in initial.repeat(len(batch)).run_sweeps(incomplete, rng).items():
@@ -114,25 +114,34 @@ class _Chains:
 
     Attributes:
         design: Shape (chains, rows, terms).
+        counts: Each row's multiplicity.
+        gram: The Gram matrix of all rows, shape (chains, terms, terms). It is updated with
+            `design`, so that a regression only subtracts its recipients.
         group_codes: The codes of each random intercept, shape (chains, rows).
     """
 
     design: Array
+    counts: Index
+    gram: Array
     group_codes: dict[_Variable, Index]
 
     @classmethod
-    def start(cls, variables: list[_Variable], row_count: int) -> Self:
+    def start(cls, variables: list[_Variable], counts: Index) -> Self:
         """Return one chain that holds the complete variables."""
-        chains = cls(np.zeros((1, row_count, variables[-1].terms.stop)), {})
-        chains.design[:, :, 0] = 1
+        term_count = variables[-1].terms.stop
+        design = np.zeros((1, len(counts), term_count))
+        chains = cls(design, counts, np.zeros((1, term_count, term_count)), {})
+        design[:, :, 0] = 1
         for variable in variables:
             if not len(variable.recipients):
                 chains._add_variable(variable)
+        chains._update_gram(slice(None))
         return chains
 
     def repeat(self, count: int) -> Self:
         group_codes = {v: codes.repeat(count, axis=0) for v, codes in self.group_codes.items()}
-        return type(self)(self.design.repeat(count, axis=0), group_codes)
+        design, gram = self.design.repeat(count, axis=0), self.gram.repeat(count, axis=0)
+        return type(self)(design, self.counts, gram, group_codes)
 
     def run_sweeps(
         self, incomplete: list[_Variable], rng: np.random.Generator
@@ -151,11 +160,14 @@ class _Chains:
             for variable in sorted(incomplete, key=lambda v: -len(v.donors)):
                 if sweep == 0:
                     self._add_variable(variable)
+                    self._update_gram(variable.terms)
                 regression = self._build_regression(variable)
                 if variable in models:
                     codes[variable] = models[variable].draw_levels(regression, rng)
                 else:
-                    matches = draw_donors(regression, variable.terms.start, rng)
+                    scaled = regression.recipients * np.sqrt(self.counts[variable.recipients, None])
+                    gram = self.gram - scaled.mT @ scaled
+                    matches = draw_donors(regression, gram, variable.terms.start, rng)
                     codes[variable] = variable.donors[matches]
                 self._set_imputed(variable, codes[variable])
         return {variable: variable.support[codes[variable]] for variable in incomplete}
@@ -169,6 +181,11 @@ class _Chains:
         self.design[:, variable.recipients, variable.terms] = variable.encoding.take(codes, axis=0)
         if variable in self.group_codes:
             self.group_codes[variable][:, variable.recipients] = codes
+        self._update_gram(variable.terms)
+
+    def _update_gram(self, terms: slice) -> None:
+        products = (self.design[:, :, terms].mT * self.counts) @ self.design
+        self.gram[:, terms], self.gram[:, :, terms] = products, products.mT
 
     def _build_regression(self, target: _Variable) -> Regression:
         rows, terms = (target.donors, target.recipients), np.arange(self.design.shape[2])

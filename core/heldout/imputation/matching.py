@@ -1,6 +1,7 @@
 """Predictive mean matching of type 1, from a Bayesian linear model with random intercepts."""
 
 import numpy as np
+import scipy
 
 from heldout.arrays import Array, Index
 from heldout.imputation.regression import PRIOR_PRECISION, Regression
@@ -10,9 +11,14 @@ _MIN_RESOLUTION = 1e-6
 _MAX_MEAN = 2**28  # leaves room in a 64-bit key for the donor's index
 
 
-def draw_donors(regression: Regression, target: int, rng: np.random.Generator) -> Index:
-    """Return a donor's index for each recipient of term `target`, shape (chains, recipients)."""
-    donor_means, recipient_means, sigma = _predict_means(regression, target, rng)
+def draw_donors(
+    regression: Regression, gram: Array, target: int, rng: np.random.Generator
+) -> Index:
+    """Return a donor's index for each recipient of term `target`, shape (chains, recipients).
+
+    `gram` is the Gram matrix of the donors, shape (chains, terms, terms).
+    """
+    donor_means, recipient_means, sigma = _predict_means(regression, gram, target, rng)
     # Means within about a standard error are tied. Otherwise, if the predictors explain nothing,
     # the draw moves every recipient beyond the donors' range, and all share the same five donors.
     resolution = np.maximum(sigma / np.sqrt(donor_means.shape[1]), _MIN_RESOLUTION)
@@ -65,15 +71,15 @@ def _draw_ranks(
 
 
 def _predict_means(
-    regression: Regression, target: int, rng: np.random.Generator
+    regression: Regression, gram: Array, target: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
     """Return the donors' estimated means, and a draw of the recipients' and of the residual SD."""
-    donors, predictors = regression.donors, regression.predictors
+    donors = regression.donors
     outcome = donors[:, :, target, None]
-    estimate, draw, sigma = _fit_linear_model(donors, predictors, target, rng)
+    estimate, draw, sigma = _fit_linear_model(regression, gram, target, rng)
     if regression.groupings:
         whitened = _whiten_groups(regression, outcome - donors @ estimate)
-        estimate, draw, sigma = _fit_linear_model(whitened, predictors, target, rng)
+        estimate, draw, sigma = _fit_linear_model(regression, whitened.mT @ whitened, target, rng)
     donor_means, recipient_means = donors @ estimate, regression.recipients @ draw
     if regression.groupings:
         # The intercepts are estimated under both sets of coefficients, which they partly offset.
@@ -107,24 +113,33 @@ def _whiten_groups(regression: Regression, residuals: Array) -> Array:
 
 
 def _fit_linear_model(
-    design: Array, predictors: Index, target: int, rng: np.random.Generator
+    regression: Regression, gram: Array, target: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
     """Return the coefficients' posterior mean, a draw of them, and a draw of the residual SD.
 
     Coefficients have shape (chains, terms, 1), and are 0 for other terms.
     """
-    chain_count, row_count, term_count = design.shape
-    order = np.append(predictors, target)
-    gram = (design.mT @ design)[:, order[:, None], order]
+    (chain_count, row_count, term_count), predictors = (
+        regression.donors.shape,
+        regression.predictors,
+    )
+    order, diagonal = np.append(predictors, target), np.arange(len(predictors) + 1)
+    precision = gram.take(order, axis=1).take(order, axis=2)
+    precision[:, diagonal, diagonal] += PRIOR_PRECISION
     # With the target last, the factor's last row holds the projection and the residual norm.
-    factor = np.linalg.cholesky(gram + PRIOR_PRECISION * np.eye(len(order)))
+    factor = np.linalg.cholesky(precision)
     projection = factor[:, -1, :-1, None]
     squared_error = np.maximum(factor[:, -1:, -1:] ** 2 - PRIOR_PRECISION, 0)
     # The prior is weak, so each term costs a degree of freedom, until the prior dominates the fit.
     degrees = max(row_count - len(predictors), row_count / 2)
     sigma = np.sqrt(squared_error / rng.chisquare(degrees, (chain_count, 1, 1)))
     perturbed = projection + sigma * rng.standard_normal(projection.shape)
-    solutions = np.linalg.solve(factor[:, :-1, :-1].mT, np.concatenate([projection, perturbed], 2))
+    solutions = scipy.linalg.solve(
+        factor[:, :-1, :-1].mT,
+        np.concatenate([projection, perturbed], 2),
+        assume_a="upper triangular",
+        check_finite=False,
+    )
     coefficients = np.zeros((2, chain_count, term_count, 1))
     coefficients[:, :, predictors, 0] = solutions.transpose(2, 0, 1)
     return coefficients[0], coefficients[1], sigma
