@@ -1,8 +1,10 @@
 """heldout tells you honestly how good a prediction model is."""
 
+import sys
+
 import importlib_metadata
 
-from heldout import datasets, reporting, stats
+from heldout import datasets, keywords, reporting, stats
 from heldout.adapters.estimators.boosters import load_booster
 from heldout.adapters.function_adapters import fixed_rule, function_metric, loss_metric
 from heldout.analyses.context import AnalysisContext
@@ -172,3 +174,12 @@ __all__ = [
     "stats",
     "train",
 ]
+
+# In what users call, an unknown keyword is a `SettingsError` with a suggestion.
+keywords.check_function_keywords(datasets, "heldout.datasets")
+keywords.check_function_keywords(
+    sys.modules[__name__], "heldout.adapters", "heldout.api", "heldout.fitted", "heldout.results"
+)
+keywords.check_method_keywords(
+    Assessment, Deviations, Distribution, File, Fit, Report, Result, ResultSet, SampleSizePlan
+)

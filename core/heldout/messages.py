@@ -78,7 +78,7 @@ def report_failures(failures: Iterable[Failure], *, fatal: bool = False) -> list
     if fatal:
         raise PluginError(" ".join(map(str, first_failures.values())))
     for failure in first_failures.values():
-        warnings.warn(str(failure), PluginWarning, stacklevel=3)
+        warn_user(str(failure), PluginWarning)
     return list(first_failures.values())
 
 

@@ -202,6 +202,7 @@ def crossfit(
     data: Table,
     *,
     outcome: str | Sequence[str],
+    exclude: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
     uncertainty: Uncertainty = "total",
     metrics: Spec | Sequence[Spec] | None = None,
@@ -217,6 +218,7 @@ def crossfit(
         learner: As in `fit`.
         data: As in `fit`.
         outcome: As in `fit`.
+        exclude: As in `Assessment`.
         by: As in `assess`.
         uncertainty: As in `assess`.
         metrics: As in `assess`.
@@ -236,7 +238,7 @@ def crossfit(
     """
     check_uncertainty(uncertainty)
     context = RunContext.create(seed, n_jobs)
-    jobs, failures = prepare_jobs(learner, data, outcome, roles)
+    jobs, failures, selection = prepare_jobs(learner, data, outcome, roles, exclude, metrics)
     builder = ReportBuilder(failures, to_names(by), len(to_names(outcome)))
     method = Note(
         "scoring", "caveat", f"Each row is predicted out of fold, in {folds}-fold cross-validation."
@@ -262,6 +264,7 @@ def crossfit(
             builder.failures.append(attrs.evolve(held_out, stage=f"{held_out.stage} of {name}"))
         else:
             notes = [
+                *(selection.list_notes() if selection else ()),
                 method,
                 *plan.notes,
                 *guard_notes,
@@ -272,6 +275,7 @@ def crossfit(
                 "learners": [describe_plugin(resolved)],
                 "splitter": describe_plugin(splitter),
                 "uncertainty": uncertainty,
+                **(selection.build_settings() if selection else {}),
             }
             run = Run(
                 evaluator=evaluator,

@@ -44,7 +44,7 @@ class Assessment(StudySettings):
         """Run the study. Every setting is validated before the first fit.
 
         Args:
-            data: A pandas frame, a polars or pyarrow table, a path, or a `File`.
+            data: A pandas frame, a polars or pyarrow table, a path, a `File`, or a dict of lists.
             test: A second table to validate on, in place of a split of `data`.
             n_jobs: The number of cores to use; -1 for all.
             out: A directory to save the result in. Replicates are cached there as they finish,
@@ -61,8 +61,10 @@ class Assessment(StudySettings):
         """
         context = create_context(self.seed, n_jobs, out, data, test)
         frame = read_table(data, to_names(self.outcome)[0])
+        test_frame = None if test is None else read_table(test, to_names(self.outcome)[0])
+        complete, selection = self._select_predictors(frame, test_frame)
         names = ColumnNames(frame)
-        studies = [study._resolve_names(names) for study in self._split_by_outcome()]
+        studies = [study._resolve_names(names) for study in complete._split_by_outcome()]
         if isinstance(self.outcome, str):
-            return run_study(studies[0], frame, test, context)
-        return run_studies(studies, frame, test, n_jobs, out)
+            return run_study(studies[0], frame, test_frame, context, selection)
+        return run_studies(studies, frame, test_frame, n_jobs, out, selection)

@@ -34,6 +34,7 @@ from heldout.fitted.unknown_levels import (
     describe_unknown_levels,
     warn_of_unknown_levels,
 )
+from heldout.keywords import check_method_keywords
 from heldout.outcomes.binary.outcome import BinaryOutcome
 from heldout.outcomes.continuous.outcome import ContinuousOutcome
 from heldout.outcomes.multiclass.outcome import MulticlassOutcome
@@ -285,3 +286,6 @@ class HeldoutRegressor(RegressorMixin, _HeldoutEstimator):  # type: ignore[misc]
             Each row's predicted mean.
         """
         return self._predict_rows(X).mean
+
+
+check_method_keywords(HeldoutClassifier, HeldoutRegressor)

@@ -1,12 +1,12 @@
 """`fit`: one learner, fitted to one outcome or to each of several."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 import attrs
 
 from heldout.api.output import MAX_LOST_PROPORTION
+from heldout.api.predictor_selection import PredictorSelection, check_exclude, select_predictors
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import read_cohort, read_features
@@ -20,7 +20,7 @@ from heldout.fitted.fit import Fit
 from heldout.fitted.fitting import TrainingJob, fit_models
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.fitted.reference import PendingReference
-from heldout.messages import Failure, report_failures
+from heldout.messages import Failure, report_failures, warn_user
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve
 from heldout.training.trained import check_learner
@@ -31,6 +31,7 @@ def fit(
     data: Table,
     *,
     outcome: str | Sequence[str],
+    exclude: str | Sequence[str] | None = None,
     seed: int = 1,
     n_jobs: int = -1,
     **roles: Unpack[RoleKeywords],
@@ -42,6 +43,8 @@ def fit(
         data: A pandas frame, a polars or pyarrow table, a path, or a `File`.
         outcome: The column to predict. With a list, each outcome gets its own model, and one that
             fails is listed in `Fit.failures`.
+        exclude: Without `predictors`, further columns that are not predictors. `Fit.notes` and a
+            `DataWarning` name any other column that is left out.
         seed: Fixes every random number.
         n_jobs: The number of cores to use; -1 for all.
         **roles: `predictors` and the other column roles of `Assessment`. With `predictors=[]`,
@@ -64,11 +67,14 @@ def fit(
         (5265,)
     """
     context = RunContext.create(seed, n_jobs)
-    jobs, failures = prepare_jobs(learner, data, outcome, roles)
+    jobs, failures, selection = prepare_jobs(learner, data, outcome, roles, exclude)
     fitted, fit_failures = fit_models(jobs, context)
     failures += fit_failures
     report_failures(failures, fatal=not fitted)
     _warn_of_exclusions(fitted)
+    if selection is not None and (text := selection.describe_left_out()):
+        warn_user(text, DataWarning)
+        fitted = {name: model.add_notes([text]) for name, model in fitted.items()}
     measures = {name: jobs[name] for name, model in fitted.items() if model.has_centiles}
     return Fit(
         fitted,
@@ -80,18 +86,27 @@ def fit(
 
 
 def prepare_jobs(
-    learner: Spec, data: Table, outcome: str | Sequence[str], keywords: RoleKeywords
-) -> tuple[dict[str, TrainingJob], list[Failure]]:
+    learner: Spec,
+    data: Table,
+    outcome: str | Sequence[str],
+    keywords: RoleKeywords,
+    exclude: str | Sequence[str] | None = None,
+    metrics: Spec | Sequence[Spec] | None = None,
+) -> tuple[dict[str, TrainingJob], list[Failure], PredictorSelection | None]:
     """Return a validated job for each outcome. The predictors are encoded once for all of them."""
     names = to_names(outcome)
-    if not names or keywords.get("predictors") is None:
-        raise SettingsError(
-            "Name an `outcome`, and at least one column in `predictors`. For a plain reference "
-            "interval, pass predictors=[]."
+    if not names:
+        raise SettingsError("Name at least one column in `outcome`.")
+    check_exclude(keywords.get("predictors"), to_names(exclude))
+    frame, selection = read_table(data, names[0]), None
+    all_roles = [Roles(outcome=name, **keywords) for name in names]
+    if keywords.get("predictors") is None:
+        selection = select_predictors(
+            frame, all_roles, to_names(exclude), [learner], metrics=metrics
         )
-    frame = read_table(data, names[0])
+        all_roles = [attrs.evolve(roles, predictors=selection.predictors) for roles in all_roles]
     column_names = ColumnNames(frame)
-    all_roles = [Roles(outcome=name, **keywords)._resolve_names(column_names) for name in names]
+    all_roles = [roles._resolve_names(column_names) for roles in all_roles]
     for name in names:
         get_column(frame, name)
     jobs, failures, features = {}, list[Failure](), dict[tuple[str, ...], Features]()
@@ -112,7 +127,7 @@ def prepare_jobs(
             if len(failures) == len(names) - 1:
                 raise
             failures.append(Failure("outcome", roles.outcome, "reading", str(error)))
-    return jobs, failures
+    return jobs, failures, selection
 
 
 def add_declared_factors[R: Roles](roles: R, learners: Sequence[LabelledPlugin[Learner]]) -> R:
@@ -140,4 +155,4 @@ def _warn_of_exclusions(models: Mapping[str, OutcomeModel]) -> None:
         text = f"The model of {name!r} was {models[name].describe_rows()}."
         if "missing predictor" in models[name].excluded_counts:
             text += " An `imputer` keeps the rows with a missing predictor."
-        warnings.warn(text, DataWarning, stacklevel=3)
+        warn_user(text, DataWarning)

@@ -21,14 +21,15 @@ from heldout.analyses.run import Run
 from heldout.analyses.runner import AnalysisRunner, measures_folds
 from heldout.api.fit import add_declared_factors
 from heldout.api.output import build_result, create_runner, describe_missing_data
+from heldout.api.predictor_selection import PredictorSelection
 from heldout.api.study_settings import StudySettings
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.class_labels import count_classes
 from heldout.data.cohort import Cohort, read_cohort
 from heldout.data.imputer_spec import is_multiple
-from heldout.data.roles import Roles, to_names
-from heldout.data.table import Table, get_column, has_column, read_table
+from heldout.data.roles import to_names
+from heldout.data.table import get_column, has_column
 from heldout.data.validation import check_training_sample, explain_lost_rows
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
@@ -49,31 +50,37 @@ from heldout.training.trained import describe_uncertainty
 
 
 def run_study(
-    study: StudySettings, frame: pd.DataFrame, test: Table | None, context: RunContext
+    study: StudySettings,
+    frame: pd.DataFrame,
+    test: pd.DataFrame | None,
+    context: RunContext,
+    selection: PredictorSelection | None,
 ) -> Result:
-    """Run a study whose column names are resolved."""
+    """Run a study whose column names are resolved. `selection` chose its `predictors`."""
     learners = resolve_all("learner", study.learners, detect_outcome(frame, study))
-    named, study = study.predictors, add_declared_factors(study, learners)
+    named, study = to_names(study.predictors), add_declared_factors(study, learners)
+    predictors = to_names(study.predictors)
     codes = [m.missing_codes for learner in learners for m in find_fitted_models(learner.plugin)]
     frame = apply_missing_codes(frame, codes)
-    test = (
-        None if test is None else apply_missing_codes(read_table(test, str(study.outcome)), codes)
-    )
+    test = None if test is None else apply_missing_codes(test, codes)
     if study.unknown_levels == "average" and codes:
         specs = _adapt_fits(study.learners, frame if test is None else test)
         learners = resolve_all("learner", specs, detect_outcome(frame, study))
     study = _declare_exposure_factor(study, frame)
     # Without an imputer, performance and effects use the same complete rows.
     regressors = _list_regressors(study) if study.imputer is None else []
-    roles = _build_roles(study, [*study.predictors, *regressors])
+    roles = study._build_roles([*predictors, *regressors])
     cohort = read_cohort(frame, roles, detect_outcome(frame, roles))
-    cohort = cohort.reserve([name for name in study.predictors if name not in named])
+    cohort = cohort.reserve([name for name in predictors if name not in named])
     with explain_lost_rows(cohort):
         check_training_sample(cohort.sample)
-        plan = _plan_validation(study, cohort.select(study.predictors), test, learners)
+        plan = _plan_validation(study, cohort.select(predictors), test, learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
     run = _create_run(study, learners, cohort, plan, by, context)
+    if selection is not None:
+        run.output.notes[:0] = selection.list_notes()
+        run.output.settings |= selection.build_settings()
     selected: list[Analysis] = [Leakage()]
     if study.optimism_resampler is not None:
         selected.append(Optimism(study.metrics, study.threshold))
@@ -110,7 +117,10 @@ def _create_run(
     context: RunContext,
 ) -> Run:
     """Validate the learners and the scoring, and record the settings and notes."""
-    training = cohort.select(study.predictors)
+    training = cohort.select(to_names(study.predictors))
+    if study.unknown_levels == "average":  # analyses apply what they fit to the test rows' codes
+        x = attrs.evolve(training.sample.x, columns=plan.testing.sample.x.columns)
+        training = attrs.evolve(training, sample=attrs.evolve(training.sample, x=x))
     guard_notes = plan.check_learners(learners)
     is_development = not plan.is_split and not all(learner.plugin.is_fixed for learner in learners)
     plan.impute_test_rows(by, study.seed)
@@ -209,14 +219,8 @@ def _list_regressors(study: StudySettings) -> list[str]:
     """Return the exposure and its covariates."""
     if study.exposure is None:
         return []
-    covariates = study.predictors if study.adjust is None else study.adjust
+    covariates = to_names(study.predictors if study.adjust is None else study.adjust)
     return list(covariates if study.exposure in covariates else (study.exposure, *covariates))
-
-
-def _build_roles(study: StudySettings, predictors: Sequence[str]) -> Roles:
-    roles = {field.name: getattr(study, field.name) for field in attrs.fields(Roles)}
-    roles["predictors"] = dict.fromkeys(predictors)
-    return Roles(**roles)
 
 
 def _plan_validation(
@@ -260,7 +264,7 @@ def _plan_outcome_regression(
     regressors = _list_regressors(study)
     roles = cohort.roles
     if is_multiple(study.imputer):
-        roles = _build_roles(study, [*regressors, *study.predictors])
+        roles = study._build_roles([*regressors, *to_names(study.predictors)])
     elif study.imputer is not None:
         roles = attrs.evolve(roles, predictors=regressors, imputer=None)
     named, outcome = (study.exposure, *(study.adjust or ())), cohort.sample.outcome

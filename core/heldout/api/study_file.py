@@ -8,8 +8,9 @@ from typing import Any
 from heldout.api.assessment import Assessment
 from heldout.api.define_fit import define_fit
 from heldout.data.formats.file import File
-from heldout.errors import SettingsError, format_suggestion
+from heldout.errors import SettingsError
 from heldout.fitted.fit import Fit, load_fit
+from heldout.keywords import suggest_keyword
 from heldout.registry import options
 from heldout.registry.resolution import Spec
 
@@ -86,7 +87,7 @@ def _read_toml(path: Path, subject: str, known: list[str]) -> dict[str, Any]:
     for key in settings:
         if key not in known:
             raise SettingsError(
-                f"The {subject} has an unknown key {key!r}.{format_suggestion(key, known)}"
+                f"The {subject} has an unknown key {key!r}.{suggest_keyword(key, known)}"
             )
     return settings
 

@@ -17,12 +17,14 @@ from heldout.training.trained import describe_uncertainty
 
 def fit_study(study: StudySettings, learner: Spec, data: Table) -> tuple[Fit, list[str]]:
     """Return the fit, and sentences about its rows."""
+    frame = read_table(data, to_names(study.outcome)[0])
+    study, selection = study._select_predictors(frame, None)
     roles: Any = {field.name: getattr(study, field.name) for field in attrs.fields(Roles)}
     outcome = roles.pop("outcome")
-    frame = read_table(data, to_names(outcome)[0])
     _, cohort = next(iter(prepare_jobs(learner, frame, outcome, roles)[0].values()))
     fitted = fit(learner, frame, outcome=outcome, seed=study.seed, **roles)
     notes = [
+        *(selection.list_notes() if selection else ()),
         *cohort.describe_exclusions(),
         *describe_missing_data(cohort),
         describe_uncertainty(study.uncertainty),

@@ -7,9 +7,10 @@ from pathlib import Path
 import attrs
 import pandas as pd
 
+from heldout.api.predictor_selection import PredictorSelection
 from heldout.api.study import run_study
 from heldout.api.study_settings import StudySettings
-from heldout.data.table import Table, get_column, read_table
+from heldout.data.table import get_column
 from heldout.errors import HeldoutError
 from heldout.execution.checkpoints import Checkpoints
 from heldout.execution.context import RunContext
@@ -22,9 +23,10 @@ from heldout.results.storage.directory import MANIFEST, check_writable, name_sub
 def run_studies(
     studies: Sequence[StudySettings],
     frame: pd.DataFrame,
-    test: Table | None,
+    test: pd.DataFrame | None,
     n_jobs: int,
     out: str | os.PathLike[str] | None,
+    selection: PredictorSelection | None,
 ) -> ResultSet:
     """Run a study of each outcome. One that fails is listed, unless all fail.
 
@@ -33,7 +35,6 @@ def run_studies(
     names = [str(study.outcome) for study in studies]
     for name in names:
         get_column(frame, name)
-    test = None if test is None else read_table(test, names[0])
     if out is not None:
         files = [MANIFEST, *list_result_files()]
         paths = [f"{name_subdirectory(name)}/{file}" for name in names for file in files]
@@ -43,7 +44,7 @@ def run_studies(
     for name, study in zip(names, studies, strict=True):
         context = attrs.evolve(RunContext.create(study.seed, n_jobs), checkpoints=checkpoints)
         try:
-            results[name] = run_study(study, frame, test, context)
+            results[name] = run_study(study, frame, test, context, selection)
         except HeldoutError as error:
             if len(failures) == len(studies) - 1:
                 raise

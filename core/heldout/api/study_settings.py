@@ -1,12 +1,14 @@
 """The settings of a study, and their validation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import attrs
+import pandas as pd
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
 from heldout.analyses.effects.populations import TILT_GRADIENTS, Population
+from heldout.api.predictor_selection import PredictorSelection, check_exclude, select_predictors
 from heldout.data.cells import Label
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import ColumnNames
@@ -31,6 +33,7 @@ class StudySettings(Roles):
 
     Attributes:
         outcome: The column to predict. With a list, each outcome gets its own study.
+        exclude: Without `predictors`, further columns that are not predictors.
         learners: What to compare. By default, every installed default learner for its kind.
         metrics: What to report. By default, the default metrics for the outcome's kind.
         splitter: By default "holdout"; with clusters, "kfold". With `optimism_resampler`, or if no
@@ -63,6 +66,8 @@ class StudySettings(Roles):
     """
 
     outcome: str | Sequence[str]  # type: ignore[assignment]
+    predictors: tuple[str, ...] | None = attrs.field(default=None, converter=_to_optional_names)  # type: ignore[assignment]
+    exclude: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     learners: Spec | Sequence[Spec] | None = None
     metrics: Spec | Sequence[Spec] | None = None
     splitter: Spec | None = None
@@ -97,8 +102,12 @@ class StudySettings(Roles):
         check_seed(self.seed)
         check_uncertainty(self.uncertainty)
         check_unknown_levels(self.unknown_levels)
-        if not self.predictors:
-            raise SettingsError("Name at least one column in `predictors`.")
+        check_exclude(self.predictors, self.exclude)
+        if self.predictors == () and self.learners is None:
+            raise SettingsError(
+                "With predictors=[], everyone gets the same prediction, so name a regression in "
+                "`learners`. To use every column, leave `predictors` out."
+            )
         for name in self.estimators or ("",):
             if name not in ESTIMATORS:
                 hint = (
@@ -118,15 +127,44 @@ class StudySettings(Roles):
     def _split_by_outcome(self) -> list[Self]:
         return [attrs.evolve(self, outcome=name) for name in dict.fromkeys(to_names(self.outcome))]
 
+    def _build_roles(self, predictors: Iterable[str]) -> Roles:
+        roles = {field.name: getattr(self, field.name) for field in attrs.fields(Roles)}
+        return Roles(**roles | {"predictors": dict.fromkeys(predictors)})
+
+    def _select_predictors(
+        self, frame: pd.DataFrame, test: pd.DataFrame | None
+    ) -> tuple[Self, PredictorSelection | None]:
+        """Return the study with its `predictors`, and how they were chosen if it listed none."""
+        if self.predictors is not None:
+            return self, None
+        selection = select_predictors(
+            frame,
+            [study._build_roles(()) for study in self._split_by_outcome()],
+            self.exclude,
+            self.learners,
+            metrics=self.metrics,
+            splitter=self.splitter,
+            required=[*to_names(self.exposure), *to_names(self.adjust)],
+            test=test,
+        )
+        if self.exposure is not None and self.adjust is None:
+            caveat = (
+                f"The effect of {self.exposure!r} is adjusted for every other predictor, which "
+                "biases it if one was measured after the exposure. Name the covariates in `adjust`."
+            )
+            selection = attrs.evolve(selection, caveats=(*selection.caveats, caveat))
+        return attrs.evolve(self, predictors=selection.predictors, exclude=()), selection
+
     def _resolve_names(self, names: ColumnNames) -> Self:
         resolved = super()._resolve_names(names)
         exposure = self.exposure and names.resolve(self.exposure)
         adjust = self.adjust and names.resolve_all(self.adjust)
         resolved = attrs.evolve(resolved, exposure=exposure, adjust=adjust)
-        if exposure is not None and adjust is None and exposure not in resolved.predictors:
+        predictors = to_names(resolved.predictors)
+        if exposure is not None and adjust is None and exposure not in predictors:
             raise SettingsError(
                 f"The exposure {exposure!r} is not among the predictors."
-                f"{format_suggestion(exposure, self.predictors)} Add it to them, or name the "
+                f"{format_suggestion(exposure, predictors)} Add it to them, or name the "
                 "covariates in `adjust`."
             )
         return resolved

@@ -79,9 +79,7 @@ def read_values(series: pd.Series[Any]) -> ColumnValues:
             text_counts[label] += int(counts[index])
     if not text_counts:
         return _require_finite(series, values[codes])
-    if isinstance(distinct[0], datetime.timedelta) or all(
-        _DATE_PATTERN.fullmatch(str(text)) for text in text_counts
-    ):
+    if isinstance(distinct[0], datetime.timedelta) or all(map(is_date_text, text_counts)):
         raise _make_date_error(series)
     _reject_mixed_column(series, text_counts, int(counts[~np.isnan(values[:-1])].sum()))
     column = _assign_labels(series, codes, distinct, keep_text=False)
@@ -157,6 +155,16 @@ def remove_value_labels(series: pd.Series[Any]) -> pd.Series[Any]:
     return series
 
 
+def is_date_text(label: Label) -> bool:
+    return bool(_DATE_PATTERN.fullmatch(str(label)))
+
+
+def is_formatted_number(label: Label) -> bool:
+    """Return whether a label is a number, apart from any commas, spaces or symbols."""
+    digits = _NUMBER_FORMAT_PATTERN.sub("", str(label)).replace(".", "")
+    return bool(re.fullmatch(NUMBER_PATTERN, digits))
+
+
 def describe_counts(counts: dict[Label, int]) -> str:
     """Format each label with its row count."""
     return format_list(f"{label!r} ({format_count(n)})" for label, n in counts.items())
@@ -209,11 +217,7 @@ def _require_finite(series: pd.Series[Any], values: Array) -> ColumnValues:
 def _reject_mixed_column(
     series: pd.Series[Any], text_counts: dict[Label, int], numeric_count: int
 ) -> None:
-    formatted_counts = {
-        text: n
-        for text, n in text_counts.items()
-        if re.fullmatch(NUMBER_PATTERN, _NUMBER_FORMAT_PATTERN.sub("", str(text)).replace(".", ""))
-    }
+    formatted_counts = {text: n for text, n in text_counts.items() if is_formatted_number(text)}
     if 2 * sum(formatted_counts.values()) > sum(text_counts.values()):
         raise DataError(
             f"Column {series.name!r} has numbers written with commas, spaces or symbols: "

@@ -83,7 +83,8 @@ class Roles:
 
     Attributes:
         outcome: The column to predict.
-        predictors: The columns to predict it from.
+        predictors: The columns to predict it from. By default, every column that has no other
+            role, apart from identifiers, dates, free text, and constant or mostly missing columns.
         event: The outcome label that counts as 1. Not needed for 0/1, true/false or yes/no.
             With `time`, it may be a list.
         outcome_kind: "multiclass" for three classes or more, "ordinal" if they have an order, or
@@ -160,7 +161,7 @@ class Roles:
                 raise SettingsError(f"`{keyword}` must name at least one status; got none.")
         if self.time == self.outcome:
             raise SettingsError(f"The column {self.time!r} cannot be both `outcome` and `time`.")
-        for index, name in enumerate(self.predictors):
+        for index, name in enumerate(to_names(self.predictors)):
             if name == self.time:
                 raise SettingsError(f"The follow-up time {name!r} cannot also be a predictor.")
             if name == self.outcome.strip():

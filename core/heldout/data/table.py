@@ -1,7 +1,7 @@
 """Conversion of frames, Arrow tables and files to a pandas frame, and column lookup."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, Protocol
 
 import attrs
@@ -21,7 +21,8 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-type Table = pd.DataFrame | str | os.PathLike[str] | File | ArrowTable
+type Records = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+type Table = pd.DataFrame | str | os.PathLike[str] | File | ArrowTable | Records
 
 
 def read_table(data: Table, required_column: str) -> pd.DataFrame:
@@ -31,11 +32,13 @@ def read_table(data: Table, required_column: str) -> pd.DataFrame:
     """
     if isinstance(data, str | os.PathLike | File):
         data = read_file(data if isinstance(data, File) else File(data), required_column)
+    elif isinstance(data, Mapping | list | tuple):
+        data = _convert_records(data)
     elif not isinstance(data, pd.DataFrame):
         if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pd.Series):
             raise DataError(
-                "The data must be a pandas frame, a polars or pyarrow table, or a path; "
-                f"got {type(data).__name__}."
+                "The data must be a pandas frame, a polars or pyarrow table, a path, a dict or a "
+                f"list of dicts; got {type(data).__name__}."
             )
         data = convert_arrow_table(pyarrow.table(data))
     if len(data) == 0:
@@ -52,6 +55,31 @@ def read_table(data: Table, required_column: str) -> pd.DataFrame:
             missing.setdefault(column, []).extend(markers)
         frame.attrs[SOURCE_KEY] = attrs.evolve(source, missing=missing)
     return frame
+
+
+def _convert_records(data: Mapping[str, Any] | Sequence[Any]) -> pd.DataFrame:
+    """Convert a list of rows, or a dict of columns, in which a scalar stands for every row."""
+    if not isinstance(data, Mapping):
+        for index, record in enumerate(data):
+            if not isinstance(record, Mapping):
+                raise DataError(
+                    "Each item of a list of rows must be a dict of column names and values; item "
+                    f"{index} is of type {type(record).__name__}."
+                )
+        return pd.DataFrame(list(map(dict, data)))
+    is_one_row = not any(map(pd.api.types.is_list_like, data.values()))
+    try:
+        return pd.DataFrame([dict(data)] if is_one_row else dict(data))
+    except (TypeError, ValueError) as error:
+        lengths = format_list(
+            f"{name!r} has {len(cells):,}"
+            for name, cells in data.items()
+            if isinstance(cells, Sized) and not isinstance(cells, str)
+        )
+        raise DataError(
+            "Each value of a dict must be one cell, or a flat list with one cell for each row; "
+            f"{lengths}. {error}."
+        ) from error
 
 
 def get_source(frame: pd.DataFrame) -> FileSource | None:

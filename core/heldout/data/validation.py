@@ -46,7 +46,7 @@ def check_training_sample(sample: Sample) -> None:
         if _is_outcome_copy(column, values, y):
             raise DataError(
                 f"The predictor {column.name!r} is a copy of the outcome {sample.outcome.name!r}. "
-                f"Remove {column.name!r} from `predictors`."
+                f"Remove {column.name!r} from `predictors`, or list it in `exclude`."
             )
     if len(sample) * len(sample.x.terms) > _MAX_DESIGN_CELL_COUNT:
         raise DataError(

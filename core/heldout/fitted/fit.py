@@ -1,7 +1,6 @@
 """A fitted learner, as users hold it."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from heldout.distributions.discrete import check_counts
 from heldout.errors import DataWarning, SettingsError, format_list
 from heldout.execution.workers import resolve_worker_count
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
+from heldout.fitted.display import format_fit_html, format_fit_text
 from heldout.fitted.fit_learner import FitLearner
 from heldout.fitted.missing_codes import apply_missing_codes, describe_missing_codes
 from heldout.fitted.outcome_model import OutcomeModel
@@ -30,7 +30,7 @@ from heldout.fitted.unknown_levels import (
     warn_of_unknown_levels,
 )
 from heldout.labels import Label
-from heldout.messages import Failure
+from heldout.messages import Failure, warn_user
 from heldout.state import savable
 from heldout.threads import allow_threads
 from heldout.training.trained import Uncertainty, check_uncertainty
@@ -72,7 +72,8 @@ class Fit(LearnerSource):
         """Predict new rows.
 
         Args:
-            data: A table with the predictors.
+            data: A table with the predictors; or a dict of one person's values, a dict of lists,
+                or a list of dicts.
             uncertainty: "total" averages over coefficient uncertainty; "conditional" does not.
                 By default, `Fit.uncertainty`.
             average_over: Factors, such as a site, for which every row gets the population's
@@ -113,7 +114,7 @@ class Fit(LearnerSource):
         """Predict new rows as a table. An invalid row gets NaN and a `note`.
 
         Args:
-            data: A table with the predictors.
+            data: As in `predict`.
             quantiles: Probabilities, such as [0.03, 0.5, 0.97].
             uncertainty: As in `predict`.
             average_over: As in `predict`.
@@ -177,7 +178,7 @@ class Fit(LearnerSource):
         if self.failures:
             causes = format_list(map(str, self.failures))
             text = f"An outcome without a model is not harmonized: {causes}"
-            warnings.warn(text, DataWarning, stacklevel=2)
+            warn_user(text, DataWarning)
         return harmonized
 
     def replace_missing_codes(self, codes: Mapping[str, Sequence[Label]]) -> Fit:
@@ -295,20 +296,10 @@ class Fit(LearnerSource):
         return type(FitLearner)("FitLearner", (FitLearner,), namespace)  # type: ignore[misc, no-any-return]
 
     def __repr__(self) -> str:
-        first = next(iter(self.fitted.values()))
-        event = first.schema.outcome.event
-        lines = [
-            f"Fit of {first.learner.label} to {format_list(self.fitted)}"
-            + ("" if event is None else f" (event: {event})")
-            + f" on {format_list(first.roles.predictors) or 'no predictors'}"
-            + (", calibrated" if first.calibrations else ""),
-            *(f"- {name}: {m.describe_rows()}" for name, m in self.fitted.items() if m.row_count),
-            *(f"- {name}: {m.coding}" for name, m in self.fitted.items() if m.coding),
-            *(f"- {name}: {note}" for name, notes in self.notes.items() for note in notes),
-            *(f"- {failure}" for failure in self.failures),
-            *format_equations(self.fitted, abbreviate=True).values(),
-        ]
-        return "\n".join(lines)
+        return format_fit_text(self.fitted, self.failures)
+
+    def _repr_html_(self) -> str:
+        return format_fit_html(self.fitted, self.failures)
 
 
 def select_continuous(fit: Fit, caller: str) -> Fit:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from heldout.fitted.saving.archive import FORMAT_VERSION, Archive, read_archive,
 from heldout.fitted.saving.codec import Decoder, Encoder
 from heldout.fitted.saving.migrations import parse_state
 from heldout.fitted.saving.probes import Probe
+from heldout.messages import warn_user
 from heldout.registry import registry
 from heldout.state import find_savable_class, get_package_name, savable
 
@@ -91,11 +91,10 @@ def read_fit[F: SavableFit](path: str | os.PathLike[str], fit_type: type[F]) -> 
             f"Cannot load {str(path)!r}: {describe_error(error).rstrip('.')}. {cause}"
         ) from error
     if decoder.version_mismatch:
-        warnings.warn(
+        warn_user(
             f"{str(path)!r} reproduces its stored predictions, but may differ on other rows. "
             f"{decoder.version_mismatch}",
             PluginWarning,
-            stacklevel=2,
         )
     return fit
 
