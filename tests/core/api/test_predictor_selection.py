@@ -136,7 +136,7 @@ def test_fit_and_crossfit_name_what_they_leave_out():
     assert fit.coefficients["term"].tolist()[1:] == ["age", "sex[M]"]
     assert "'seen' (dates or durations)" in repr(fit)
     report = heldout.crossfit("linear", data, outcome="age", id="patient_id", n_jobs=1)
-    assert report.study["age"]["left_out"] == {"seen": "dates or durations"}
+    assert report.notes["note"].str.contains("of the predictors: 'seen' (", regex=False).any()
 
 
 def test_a_fit_as_learner_names_its_predictors():
