@@ -1,8 +1,8 @@
 """A multinomial `logistic` fit of 50 classes, against scikit-learn's L-BFGS.
 
-Both sides start from one frame and may use every core. scikit-learn gets the loosest tolerance at
-which its mean log loss comes within `LOSS_TOLERANCE` of heldout's. With 30 predictors, heldout's
-time includes the covariance of the coefficients. A ratio above 1 means that heldout is faster.
+Both sides start from one frame and use one core. scikit-learn gets the loosest tolerance at which
+its mean log loss comes within `LOSS_TOLERANCE` of heldout's. With 30 predictors, heldout's time
+includes the covariance of the coefficients. A ratio above 1 means that heldout is faster.
 
 Peak memory is that of a process that fits, tabulates the coefficients, predicts and saves.
 
@@ -17,9 +17,10 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
 import heldout
-from tests.benchmarks.harness import measure_interleaved, measure_process
+from tests.benchmarks.harness import measure_process, measure_seconds
 
 ROW_COUNT, CLASS_COUNT, PREDICTOR_COUNTS = 20_000, 50, (30, 300)
 LOSS_TOLERANCE, PREDICTED_ROW_COUNT = 1e-6, 2000
@@ -38,22 +39,18 @@ def simulate_classes(predictor_count):
 
 def fit_heldout(frame, predictors):
     return heldout.fit(
-        "logistic", frame, outcome="y", predictors=predictors, outcome_kind="multiclass"
+        "logistic", frame, outcome="y", predictors=predictors, outcome_kind="multiclass", n_jobs=1
     )
 
 
-def fit_peer(frame, predictors, tolerance):
-    return LogisticRegression(alpha=0, tol=tolerance, max_iter=1000).fit(frame[predictors], frame.y)
-
-
-def find_peer_tolerance(frame, predictors):
-    probabilities = fit_heldout(frame, predictors).predict(frame, "conditional").mean
-    max_loss = log_loss(frame.y, probabilities) + LOSS_TOLERANCE
+def time_peer(frame, predictors, max_loss):
+    """Return the seconds of the first fit, at ever tighter tolerances, that reaches `max_loss`."""
     for tolerance in (1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
-        model = fit_peer(frame, predictors, tolerance)
+        model = LogisticRegression(alpha=0, tol=tolerance, max_iter=1000)
+        seconds = measure_seconds(partial(model.fit, frame[predictors], frame.y))
         if log_loss(frame.y, model.predict_proba(frame[predictors])) < max_loss:
-            break
-    return tolerance
+            return seconds
+    raise AssertionError(f"scikit-learn did not reach {max_loss=}")
 
 
 def run_workflow(predictor_count):
@@ -69,11 +66,11 @@ def main():
     for predictor_count in PREDICTOR_COUNTS:
         script = f"from tests.benchmarks.multinomial import *; run_workflow({predictor_count})"
         _, peak_gb = measure_process(["-c", script], Path(__file__).parents[2])
-        data = simulate_classes(predictor_count)
-        tolerance = find_peer_tolerance(*data)
-        peer_seconds, seconds = measure_interleaved(
-            partial(fit_peer, *data, tolerance), partial(fit_heldout, *data), rounds=1
-        )
+        frame, predictors = simulate_classes(predictor_count)
+        loss = log_loss(frame.y, fit_heldout(frame, predictors).predict(frame, "conditional").mean)
+        with threadpool_limits(1):
+            peer_seconds = time_peer(frame, predictors, loss + LOSS_TOLERANCE)
+            seconds = measure_seconds(partial(fit_heldout, frame, predictors))
         print(
             f"multinomial, {ROW_COUNT:,} x {predictor_count}, {CLASS_COUNT} classes: scikit-learn "
             f"{peer_seconds:.2f} s, heldout {seconds:.2f} s, {peer_seconds / seconds:.2f}x; "
