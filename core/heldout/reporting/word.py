@@ -71,7 +71,7 @@ class _DocumentWriter:
         match block:
             case str():
                 paragraph = self._add_prose("Normal", block)
-                if isinstance(next_block, Grid | Image):
+                if isinstance(next_block, Grid):
                     paragraph.paragraph_format.keep_with_next = True
             case Heading(text, level):
                 self.headings = {k: v for k, v in self.headings.items() if k < level}
@@ -119,8 +119,8 @@ class _DocumentWriter:
             _MAX_FIGURE_HEIGHT * bitmap.px_width / bitmap.px_height,
         )
         run = self.add_paragraph("Figure").add_run()
-        picture = run.add_picture(io.BytesIO(image.content), Pt(width))
-        picture._inline.docPr.set("descr", replace_control_characters(image.caption))
+        run.add_picture(io.BytesIO(image.content), Pt(width))
+        run._r.xpath(".//wp:docPr")[0].set("descr", replace_control_characters(image.caption))
         self._add_caption("Figure", image.caption)
 
     def _add_grid(self, grid: Grid, has_footnotes: bool) -> None:

@@ -126,7 +126,7 @@ def _define_styles(document: Document) -> None:
 
 
 def _set_properties(document: Document, title: str) -> None:
-    package = document.part.package
+    package: Any = document.part.package
     for key, relationship in list(package.rels.items()):
         if relationship.reltype in (
             RELATIONSHIP_TYPE.THUMBNAIL,

@@ -21,7 +21,7 @@ from heldout.reporting.word_styles import (
 _TWIPS_PER_POINT = 20
 _MAX_STRETCH = 1.3  # a narrow table across the whole page would be hard to read
 # In points. A longer word may be broken, and a longer label wrapped.
-_MAX_WORD_WIDTH, _MAX_LABEL_WIDTH = 120, 70
+_MAX_WORD_WIDTH, _MAX_LABEL_WIDTH = 95, 70
 _MAX_UNBROKEN_ROW_COUNT = 13
 _MAX_UNBROKEN_ROW_LENGTH = 1500  # Word clips an unbreakable row that is taller than the page
 _NUMBER = re.compile(r"[<(]?-?[\d\u221e]|\u2013?$")
@@ -96,10 +96,15 @@ def _split_columns(columns: Sequence[_Column], key_count: int) -> list[list[_Col
     """Split into the fewest groups that fit the page, each starting with the keys."""
     keys, values = columns[:key_count], columns[key_count:]
     available_width = max(TEXT_WIDTH - sum(key.min_width for key in keys), TEXT_WIDTH / 3)
+    headers = [column.cells[0] for column in values]
+    # A repeated header, such as "p", refers to the column before it, so no group starts there.
+    starts = [i for i, header in enumerate(headers) if i == 0 or headers.count(header) == 1]
     groups = [values]
-    while any(sum(column.min_width for column in group) > available_width for group in groups):
-        bounds = [-(-len(values) * i // (len(groups) + 1)) for i in range(len(groups) + 2)]
-        groups = [values[start:stop] for start, stop in itertools.pairwise(bounds)]
+    for count in range(2, len(starts) + 1):
+        if all(sum(column.min_width for column in group) <= available_width for group in groups):
+            break
+        bounds = [starts[len(starts) * index // count] for index in range(count)]
+        groups = [values[start:stop] for start, stop in itertools.pairwise([*bounds, len(values)])]
     return [[*keys, *group] for group in groups]
 
 

@@ -192,6 +192,13 @@ def test_wide_table_is_split_to_fit_with_keys_and_header_repeated():
     assert paragraphs[-1] == ("TableNote", "A note.")
 
 
+def test_split_keeps_each_p_value_with_its_estimate():
+    header = ["Pair", *(name for index in range(7) for name in (f"Score {index}", "p"))]
+    document = render_blocks(Grid(header, [["a", *["-0.824 (-0.901, 0.846)", "0.001"] * 7]]))
+    assert len(document.tables) > 1
+    assert all(list_columns(table)[1][0].startswith("Score") for table in document.tables)
+
+
 def test_markup_and_control_characters_stay_text():
     blocks = Details(LABEL, [LABEL, Bullets([LABEL]), Grid([LABEL, LABEL], [[LABEL, LABEL]])])
     document, expected = render_blocks(blocks, title=LABEL * 20), "<b>a&amp;b</b> ]]></w:t>"

@@ -46,12 +46,13 @@ def plot_drift(reports: Mapping[str, Tables], labels: Sequence[str]) -> Figure:
         pd.concat([tables[name].assign(report=key) for key, tables in reports.items()])
         for name in ("conditional", "drift")
     )
+    all_tests["min_p"] = all_tests[["location_p", "scale_p"]].min(axis="columns")
+    covariates = set(curves["covariate"].unique())
     p_values = {
-        (facet, name): rows[["location_p", "scale_p"]].min(axis=None)
+        (facet, name): p_value
         for facet, tests in facets.split_facets(all_tests).items()
-        for name, rows in tests[tests["covariate"].isin(curves["covariate"])].groupby(
-            "covariate", sort=False
-        )
+        for name, p_value in tests.groupby("covariate", sort=False)["min_p"].min().items()
+        if name in covariates
     }
     ranks = pd.Series(list(p_values.values()), dtype=float).rank(method="first", na_option="bottom")
     keys = [key for key, rank in zip(p_values, ranks, strict=True) if rank <= _MAX_COVARIATES]
