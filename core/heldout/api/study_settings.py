@@ -129,7 +129,8 @@ class StudySettings(Roles):
 
     def _build_roles(self, predictors: Iterable[str]) -> Roles:
         roles = {field.name: getattr(self, field.name) for field in attrs.fields(Roles)}
-        return Roles(**roles | {"predictors": dict.fromkeys(predictors)})
+        roles["predictors"] = dict.fromkeys(predictors)
+        return Roles(**roles)
 
     def _select_predictors(
         self, frame: pd.DataFrame, test: pd.DataFrame | None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heldout.arrays import Array
+from heldout.arrays import Array, Index
 from heldout.data.cells import (
     ColumnValues,
     factorize_cells,
@@ -53,10 +53,10 @@ def find_exclusion_reason(series: pd.Series[Any]) -> str | None:
     words = _split_words(str(series.name))
     if cells.levels is not None:
         labels = [cells.get_label(value) for value in values]
-        texts = {k: n for k, n in zip(labels, counts, strict=True) if isinstance(k, str)}
+        texts = {k: int(n) for k, n in zip(labels, counts, strict=True) if isinstance(k, str)}
         if 2 * sum(count for text, count in texts.items() if is_date_text(text)) > counts.sum():
             return "dates or durations"
-        return _match_identifier(words, counts) or _match_free_text(texts, counts.sum())
+        return _match_identifier(words, counts) or _match_free_text(texts, int(counts.sum()))
     if (values % 1 != 0).any():
         return None
     return _match_identifier(words, counts) or _match_integers(words, values, counts)
@@ -73,7 +73,7 @@ def _split_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
-def _match_identifier(words: str, counts: Array) -> str | None:
+def _match_identifier(words: str, counts: Index) -> str | None:
     is_unique = counts.max() == 1
     if len(counts) > 2 and (
         _IDENTIFIER_NAME.fullmatch(words)
@@ -84,7 +84,7 @@ def _match_identifier(words: str, counts: Array) -> str | None:
     return None
 
 
-def _match_integers(words: str, values: Array, counts: Array) -> str | None:
+def _match_integers(words: str, values: Array, counts: Index) -> str | None:
     is_consecutive = counts.max() == 1 and np.ptp(values) == len(values) - 1
     if is_consecutive and len(values) >= (
         _MIN_NAMED_VALUE_COUNT if values[0] in (0, 1) else _MIN_SERIAL_COUNT

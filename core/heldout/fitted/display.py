@@ -58,7 +58,8 @@ def _list_facts(models: Mapping[str, OutcomeModel], failures: Sequence[Failure])
 
 
 def _format_coefficients(models: Mapping[str, OutcomeModel]) -> str:
-    table = tabulate_coefficients(models).replace({"note": {"": None}})
+    table = tabulate_coefficients(models)
+    table["note"] = table["note"].mask(table["note"] == "")
     table = table.dropna(axis="columns", how="all").drop(columns=["outcome"] * (len(models) == 1))
     text = (
         table.head(_MAX_TERM_COUNT)
