@@ -101,3 +101,14 @@ def test_first_order_limits_match_exact_limits(case, monkeypatch):
 def test_replicates_are_exact_with_few_events_or_few_followed_rows(options, monkeypatch):
     monkeypatch.setitem(CASES, "small", (options, {}))
     pd.testing.assert_frame_equal(*compare_with_exact("small", 2000, 8, monkeypatch))
+
+
+def test_results_of_many_rows_do_not_depend_on_the_thread_count():
+    data = simulate_follow_up(26_000)
+    settings = {"outcome": "status", "time": "time", "horizon": 1, "predictions": "risk"}
+    serial, threaded = (
+        heldout.evaluate(data, resampler=make_bootstrap(8), n_jobs=n_jobs, **settings)
+        for n_jobs in (1, 2)
+    )
+    for name in ("metrics", "decision_curve", "incidence"):
+        pd.testing.assert_frame_equal(serial.tables[name], threaded.tables[name], check_exact=True)
