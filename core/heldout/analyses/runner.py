@@ -20,9 +20,9 @@ from heldout.analyses.run import Run
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.errors import HeldoutError, PluginError, SettingsError, describe_error
 from heldout.execution.checkpoints import CheckpointError
-from heldout.execution.progress import show_progress
 from heldout.execution.replicates import Replicates
 from heldout.messages import Failure
+from heldout.progress import show_progress
 from heldout.registry.descriptions import describe_plugin, to_json_value
 from heldout.reporting.section import Plot
 from heldout.training.held_out import FoldMeasure

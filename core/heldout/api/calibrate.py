@@ -43,6 +43,7 @@ from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.multiple import impute_cohort
 from heldout.outcomes.continuous.conformal import ConformalCalibrator
 from heldout.outcomes.updating import list_update_methods
+from heldout.progress import show_progress
 from heldout.registry.resolution import Spec
 from heldout.splitting.folds import make_inner_folds
 from heldout.splitting.partition import Partition
@@ -166,7 +167,7 @@ def calibrate(
             texts += describe_numeric_grouping(fitted, cohort, grouping)
         fitted = fitted.add_notes(f"in calibration, {text}" for text in texts)
         cohort = group_copies(cohort)[0]
-        with limit_threads(fitted.learner.plugin.requires):
+        with show_progress("Calibrating"), limit_threads(fitted.learner.plugin.requires):
             if is_update:
                 calibrated[name] = update_model(original, fitted, cohort, added, method)
                 continue

@@ -20,11 +20,11 @@ lazy from joblib.externals.loky.backend import resource_tracker
 
 from heldout.errors import SettingsError, describe_error
 from heldout.execution.cluster import get_active_client, run_on_cluster
-from heldout.execution.progress import show_progress
 from heldout.execution.serialization import Payload
 from heldout.execution.tasks import SerializedTask, Task, limit_threads, run_serialized_task
 from heldout.execution.thread_share import ThreadShare
 from heldout.messages import Failure
+from heldout.progress import show_progress
 
 _WORKER_STARTUP_SECONDS = 3.0
 _PARENT_POLL_SECONDS = 0.2

@@ -31,6 +31,7 @@ from heldout.guard.reuse import ReuseGuard
 from heldout.imputation.single import TransformerImputer
 from heldout.labels import Label
 from heldout.messages import Note
+from heldout.progress import show_progress
 from heldout.state import savable
 from heldout.training.levels import TrainingLevels, compute_level_proportions
 from heldout.training.trained import Trained, Uncertainty
@@ -130,7 +131,7 @@ class OutcomeModel:
         """Return a prediction of the model's family with no rows."""
         typical = np.nan_to_num(self.training_range.low, neginf=0)[None]
         typical = typical if self.has_training_range else typical[:0]
-        with limit_threads():
+        with show_progress("Predicting"), limit_threads():
             prediction = self.model.select_uncertainty(uncertainty).predict(
                 Features(self.model_columns, typical)
             )
@@ -155,7 +156,7 @@ class OutcomeModel:
         """Predict with `model`, averaging over its absent levels, and apply the calibrations."""
         predict = partial(self._predict_new_levels, model.select_uncertainty(uncertainty))
         levels = self.build_averaged_levels(x)
-        with limit_threads():
+        with show_progress("Predicting"), limit_threads():
             prediction = levels.predict(predict, x, model, self.adapted_factors)
         assert isinstance(prediction, Distribution)
         for calibration in self.calibrations:

@@ -17,6 +17,7 @@ from heldout.execution.seeds import Stream, make_generator
 from heldout.execution.tasks import limit_threads
 from heldout.imputation.chained_equations import MAX_FIXED_LEVELS, draw_imputations
 from heldout.imputation.imputations import Imputations
+from heldout.progress import show_progress
 
 
 def impute_sample(
@@ -39,7 +40,7 @@ def impute_sample(
     check_observed(sample.x, subject)
     count = sample.imputer.count if np.isnan(sample.x.values).any() else 1
     rng = make_generator(seed, Stream.IMPUTATION, index)
-    with limit_threads():
+    with show_progress(f"Imputing {subject}"), limit_threads():
         auxiliary = _build_auxiliary(sample, groups)
         return draw_imputations(sample.x, auxiliary, sample.counts, count, rng)
 

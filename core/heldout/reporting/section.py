@@ -9,7 +9,7 @@ import attrs
 lazy from matplotlib.figure import Figure
 
 from heldout.errors import PluginError
-from heldout.execution.progress import show_progress
+from heldout.progress import show_progress
 from heldout.reporting import blocks
 from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, Image, ImageFormat
 lazy from heldout.reporting.canvas import show_bitmap

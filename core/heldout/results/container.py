@@ -12,6 +12,7 @@ import pandas as pd
 
 from heldout.analyses.view import Tables
 from heldout.output_files import check_replaceable, replace_file
+from heldout.progress import show_progress
 from heldout.reporting.blocks import Block, ImageFormat
 from heldout.reporting.section import StoredSection, get_file_name
 from heldout.results.storage.csv_tables import describe_table, write_csv_table
@@ -111,7 +112,7 @@ class TableContainer(abc.ABC):
             "tables": descriptions,
             "sections": {label: section.contents for label, section in sections.items()},
         }
-        with replace_contents(Path(folder), manifest) as staging:
+        with show_progress("Saving"), replace_contents(Path(folder), manifest) as staging:
             for stem, parts in files.items():
                 if any(map(len, parts.values())):
                     write_csv_table(staging / f"{stem}.csv", parts, by_learner="" not in parts)

@@ -33,6 +33,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.groups import Group
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure, Note, join_notes
+from heldout.progress import show_progress
 from heldout.scoring.evaluation import Evaluation
 from heldout.scoring.evaluator import Evaluator
 from heldout.scoring.pooled_scores import PooledScore
@@ -65,7 +66,7 @@ def diagnose_learners(evaluation: Evaluation) -> dict[str, LearnerDiagnostics]:
         for label in evaluation.diagnosed_labels
         if view.has_rows
     }
-    with limit_threads():
+    with show_progress("Checking calibration"), limit_threads():
         results = _run_diagnostics([part.evaluator for part in evaluations], first_repeats)
     for label, diagnostics in results.items():
         diagnostics.notes += evaluation.successes[label].notes

@@ -17,6 +17,7 @@ from heldout.data.formats.layout import extract_table
 from heldout.data.formats.source import ALL_COLUMNS, SOURCE_KEY, FileSource
 from heldout.data.formats.workbooks import read_workbook
 from heldout.errors import DataError, HeldoutError, SettingsError, describe_error, format_suggestion
+from heldout.progress import show_progress
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -50,7 +51,8 @@ def read_file(file: File, required_column: str) -> pd.DataFrame:
         hint = format_suggestion(path.name, (sibling.name for sibling in path.parent.glob("*")))
         raise DataError(f"There is no file {str(path)!r}.{hint}")
     try:
-        frame, source = _read_by_suffix(path, file, required_column)
+        with show_progress(f"Reading {path.name}"):
+            frame, source = _read_by_suffix(path, file, required_column)
     except HeldoutError:
         raise
     except Exception as error:  # the reader libraries share no exception type

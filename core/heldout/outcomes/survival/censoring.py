@@ -18,6 +18,7 @@ from heldout.errors import PluginError, SettingsError, describe_error, format_li
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Note
 from heldout.outcomes.survival.adapters import HorizonLearner
+from heldout.progress import show_progress
 from heldout.registry.resolution import resolve
 from heldout.stats.censoring import FollowUp
 from heldout.stats.significance import compute_effective_size
@@ -149,7 +150,7 @@ def _predict_censoring(learner: LabelledPlugin[Learner], sample: Sample) -> Dist
     """A flexible learner is cross-fitted, since it would memorise which rows are censored."""
     plugin = learner.plugin
     try:
-        with limit_threads(plugin.requires):
+        with show_progress("Modelling censoring"), limit_threads(plugin.requires):
             curve = (
                 train(plugin, sample, _SEED).predict(sample.x)
                 if plugin.parametric

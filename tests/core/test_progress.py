@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import heldout
-from heldout.execution import progress
-from heldout.execution.progress import show_progress
+from heldout import progress
+from heldout.progress import show_progress
 from tests.support import PREDICTORS, make_bootstrap, simulate_cohort, wait_until
 
 
