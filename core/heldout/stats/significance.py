@@ -140,7 +140,8 @@ def add_wald_tests(
     `directions` and `retained` are as from `whiten_terms`. `parts` and their `errors` have one
     entry for each test, or one for all tests.
     """
-    for index in np.flatnonzero(~np.isnan(p_values) & [not rows.independent for rows in parts]):
+    has_design = [not rows.independent for rows in parts]
+    for index in np.flatnonzero(~np.isnan(p_values) & has_design).tolist():
         rows, part_errors = parts[index % len(parts)], errors[index % len(parts)]
         contributions = (directions[index][:, retained[index]] * part_errors[:, None])[: len(rows)]
         p_values[index] = np.maximum(p_values[index], run_wald_test(rows, contributions))
@@ -219,4 +220,4 @@ def _compute_poisson_binomial_pmf(p: Array) -> Array:
         length = scipy.fft.next_fast_len(degree + 1, real=True)
         spectra = np.fft.rfft(pmfs, length).reshape(-1, count, length // 2 + 1)
         pmfs = np.fft.irfft(spectra.prod(axis=1), length)[:, : degree + 1]
-    return np.maximum(pmfs[0], 0)
+    return np.asarray(np.maximum(pmfs[0], 0))

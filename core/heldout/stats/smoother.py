@@ -206,4 +206,4 @@ def _test_log_odds_terms(rows: Rows, terms: Array, p: Array, nuisance: Array) ->
 
 
 def _compute_se(to_grid: Array, covariance: Array) -> Array:
-    return np.sqrt(np.maximum(np.vecdot(to_grid @ covariance, to_grid), 0))
+    return np.asarray(np.sqrt(np.maximum(np.vecdot(to_grid @ covariance, to_grid), 0)))
