@@ -138,7 +138,8 @@ class _LeastSquares:
         inverse = np.linalg.inv(gram + np.eye(len(gram)))
         residuals = y - design @ (inverse @ ((weights * y) @ design))
         df = max(weights.sum() - np.vdot(inverse, gram), 1)
-        return cls(design, weights, inverse, residuals, weights @ residuals**2 / df + 1e-300)
+        variance = float(weights @ residuals**2 / df) + 1e-300
+        return cls(design, weights, inverse, residuals, variance)
 
     def compute_leverage(self) -> Array:
         return self.weights * compute_row_products(self.design, self.inverse, self.design)
