@@ -1,161 +1,151 @@
-"""Full-batch Adam for a ReLU network, with a backward pass that does not use autograd.
+"""Full-batch Adam for a ReLU network, in numpy on the CPU and in torch on any other device.
 
 A layer is a matrix of shape (units, inputs + 1), whose last column is the bias. Activations are
-(inputs + 1, rows), with a last row of ones: the fastest layout for narrow layers. Every tensor has
+(inputs + 1, rows), with a last row of ones: the fastest layout for narrow layers. Every array has
 an explicit dtype and device, so that torch's global defaults and grad mode have no effect.
 """
 
-import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.optim.adam import adam
+lazy import torch
 
 from heldout import Array
 from heldout_plugins.learners.output_link import OutputLink
 
-# The full-batch gradient is accumulated over blocks of this many rows, for cache locality.
-_BLOCK_ROWS = 8192
-_differentiate_relu = torch.ops.aten.threshold_backward.grad_input
+type _Tensor = Any  # a float32 array of numpy or of torch
+
+# The gradient is accumulated over blocks of at most this many rows. They stay in the CPU's cache,
+# and OpenBLAS multiplies matrices of their size without copying them.
+_BLOCK_ROWS = 1536
+_MOMENTUM_DECAY, _SQUARES_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class _Buffers(NamedTuple):
+    """Working memory, which all the blocks share."""
+
+    padded: list[_Tensor]  # the hidden activations, with their row of ones
+    deltas: list[_Tensor]  # the derivatives of the loss with respect to each layer's outputs
+    zeros: list[_Tensor]  # numpy vectorises the maximum of two arrays, but not that with a scalar
 
 
 class NetworkTrainer:
-    """A network whose layers are views of one flat vector, so that Adam updates one tensor."""
+    """A network whose layers are views of one flat vector, so that Adam updates one array."""
 
     def __init__(self, widths: Sequence[int], link: OutputLink, device: str, seed: int) -> None:
         self._widths, self._link, self._device = widths, link, device
-        self._shapes = [(units, inputs + 1) for inputs, units in itertools.pairwise(widths)]
-        self._parameters = self._draw_parameters(seed).to(device)
-        self._gradient = torch.zeros_like(self._parameters)
+        self._xp = _select_array_library(device)
+        self._parameters = self._copy_to_device(_draw_parameters(widths, seed))
+        self._gradient = self._xp.zeros_like(self._parameters)
         self._layers = self._split_layers(self._parameters)
         self._layer_gradients = self._split_layers(self._gradient)
-        self._transposed_weights = [layer[:, :-1].T for layer in self._layers]
 
     def train(
         self, design: Array, y: Array, weights: Array, epochs: int, rate: float, weight_decay: float
     ) -> tuple[list[Array], list[float]]:
         """Return the trained layers, and the weighted mean loss before each step."""
-        with _use_single_thread():
-            blocks = list(self._build_blocks(design, y, weights / weights.sum()))
-            moments = [[torch.zeros_like(self._parameters)] for _ in range(2)]
-            steps, losses = [self._parameters.new_zeros(())], []
-            for _ in range(epochs):
-                self._gradient.zero_()
-                losses += [self._accumulate_gradient(*block) for block in blocks]
-                # Functional Adam: the optimizer class adds 10% to the training time at this size.
-                adam(
-                    [self._parameters],
-                    [self._gradient],
-                    moments[0],
-                    moments[1],
-                    [],
-                    steps,
-                    fused=True,
-                    amsgrad=False,
-                    beta1=0.9,
-                    beta2=0.999,
-                    eps=1e-8,
-                    maximize=False,
-                    lr=rate,
-                    weight_decay=weight_decay,
-                )
-            history = torch.stack(losses).view(epochs, -1).sum(dim=1).tolist()
-            return [layer.cpu().numpy().astype(np.float64, "C") for layer in self._layers], history
+        xp, parameters, gradient = self._xp, self._parameters, self._gradient
+        blocks = list(self._build_blocks(design, y, weights / weights.sum()))
+        buffers = self._allocate_buffers(blocks[0][0].shape[1])
+        momentum, squares, losses = xp.zeros_like(parameters), xp.zeros_like(parameters), []
+        with np.errstate(all="ignore"):  # the caller reports a loss that is not finite
+            for step in range(1, epochs + 1):
+                xp.multiply(parameters, weight_decay, out=gradient)
+                losses.append(sum(self._accumulate_gradient(*block, buffers) for block in blocks))
+                momentum += (1 - _MOMENTUM_DECAY) * (gradient - momentum)
+                squares += (1 - _SQUARES_DECAY) * (gradient * gradient - squares)
+                scales = xp.sqrt(squares / (1 - _SQUARES_DECAY**step)) + _EPSILON
+                parameters -= rate / (1 - _MOMENTUM_DECAY**step) * momentum / scales
+        layers = self._split_layers(np.array(parameters.tolist()))
+        return [layer.copy() for layer in layers], xp.stack(losses).tolist()
 
-    def _draw_parameters(self, seed: int) -> torch.Tensor:
-        """Draw each layer's weights and then its biases, as `torch.nn.Linear` does."""
-        generator, layers = torch.Generator("cpu").manual_seed(seed), []
+    def _copy_to_device(self, array: Array) -> _Tensor:
+        return self._xp.asarray(np.ascontiguousarray(array, np.float32), device=self._device)
+
+    def _split_layers(self, flat: _Tensor) -> list[_Tensor]:
+        """View column-major layers, whose gradients BLAS computes faster."""
+        layers, start = [], 0
         for inputs, units in itertools.pairwise(self._widths):
-            bound = max(inputs, 1) ** -0.5
-            parts = [
-                torch.empty((units, n), dtype=torch.float32, device="cpu") for n in (inputs, 1)
-            ]
-            drawn = [part.uniform_(-bound, bound, generator=generator) for part in parts]
-            layers.append(torch.cat(drawn, dim=1).T.ravel())
-        return torch.cat(layers)
-
-    def _split_layers(self, flat: torch.Tensor) -> list[torch.Tensor]:
-        """View column-major layers. MKL computes their gradients up to three times as fast."""
-        parts = flat.split_with_sizes([units * inputs for units, inputs in self._shapes])
-        return [part.view(shape[::-1]).T for part, shape in zip(parts, self._shapes, strict=True)]
-
-    def _build_blocks(
-        self, design: Array, y: Array, weights: Array
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, _Buffers]]:
-        """Yield each block's inputs, targets, weights and buffers. Equal sizes share buffers."""
-        block_size = _BLOCK_ROWS if self._device == "cpu" else len(y)
-        buffers: dict[int, _Buffers] = {}
-        for start in range(0, len(y), block_size):
-            rows = slice(start, start + block_size)
-            row_count, target = len(y[rows]), y[None, rows]
-            if self._link.labels:
-                target = 1.0 * (target == np.arange(self._widths[-1])[:, None])
-            if row_count not in buffers:
-                buffers[row_count] = _Buffers(self._parameters, self._widths[1:], row_count)
-            inputs, targets, row_weights = (
-                self._parameters.new_tensor(np.ascontiguousarray(array))
-                for array in (
-                    np.vstack([design[rows].T, np.ones(row_count)]),
-                    target,
-                    weights[rows],
-                )
+            layers.append(
+                flat[start : (start := start + (inputs + 1) * units)].reshape(-1, units).T
             )
-            yield inputs, targets, row_weights, buffers[row_count]
+        return layers
+
+    def _build_blocks(self, design: Array, y: Array, weights: Array) -> Iterator[list[_Tensor]]:
+        """Yield each block's inputs, targets and weights. Rows of weight 0 equalise the sizes."""
+        block_count = math.ceil(len(y) / _BLOCK_ROWS) if self._xp is np else 1
+        indices = np.arange(block_count * math.ceil(len(y) / block_count))
+        for padded_rows in indices.reshape(block_count, -1):
+            rows = padded_rows % len(y)
+            inputs, targets = np.vstack([design[rows].T, np.ones(len(rows))]), y[None, rows]
+            if self._link.labels:
+                targets = 1.0 * (targets == np.arange(self._widths[-1])[:, None])
+            arrays = inputs, targets, weights[rows] * (padded_rows == rows)
+            yield [self._copy_to_device(array) for array in arrays]
+
+    def _allocate_buffers(self, row_count: int) -> _Buffers:
+        def allocate(height: int, value: float) -> _Tensor:
+            xp = self._xp
+            return xp.full((height, row_count), value, dtype=xp.float32, device=self._device)
+
+        hidden_widths = self._widths[1:-1]
+        zeros = allocate(max(hidden_widths, default=0), 0)
+        return _Buffers(
+            [allocate(units + 1, 1) for units in hidden_widths],
+            [allocate(units, 0) for units in self._widths[1:]],
+            [zeros[:units] for units in hidden_widths],
+        )
 
     def _accumulate_gradient(
-        self, inputs: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor, buffers: _Buffers
-    ) -> torch.Tensor:
+        self, inputs: _Tensor, targets: _Tensor, weights: _Tensor, buffers: _Buffers
+    ) -> _Tensor:
         """Add one block's gradient, and return its loss."""
-        activations, deltas = [inputs, *buffers.padded], buffers.deltas
-        for index, hidden in enumerate(buffers.hidden):
-            torch.mm(self._layers[index], activations[index], out=hidden).relu_()
-        scores = torch.mm(self._layers[-1], activations[-1], out=deltas[-1])
-        loss = self._differentiate_loss(scores, targets, weights)
-        for index in reversed(range(len(self._layers))):
-            self._layer_gradients[index].addmm_(deltas[index], activations[index].T)
+        xp, layers, deltas = self._xp, self._layers, buffers.deltas
+        activations = [inputs, *buffers.padded]
+        for index, zeros in enumerate(buffers.zeros):
+            hidden = xp.matmul(layers[index], activations[index], out=activations[index + 1][:-1])
+            xp.maximum(hidden, zeros, out=hidden)
+        loss, derivatives = self._differentiate_loss(layers[-1] @ activations[-1], targets)
+        xp.multiply(derivatives, weights, out=deltas[-1])
+        for index in reversed(range(len(layers))):
+            self._layer_gradients[index] += (activations[index] @ deltas[index].T).T
             if index:
-                delta = torch.mm(
-                    self._transposed_weights[index], deltas[index], out=deltas[index - 1]
-                )
-                _differentiate_relu(delta, buffers.hidden[index - 1], 0, grad_input=delta)
-        return loss
+                # numpy's matmul does not use BLAS for an outer product.
+                multiply = xp.multiply if len(deltas[index]) == 1 else xp.matmul
+                multiply(layers[index][:, :-1].T, deltas[index], out=deltas[index - 1])
+                deltas[index - 1] *= activations[index][:-1] > 0
+        return loss @ weights
 
-    def _differentiate_loss(
-        self, scores: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor
-    ) -> torch.Tensor:
-        """Return the loss, and overwrite `scores` with its derivative with respect to them."""
+    def _differentiate_loss(self, scores: _Tensor, targets: _Tensor) -> tuple[_Tensor, _Tensor]:
+        """Return each row's loss, and its derivatives with respect to `scores`."""
+        xp = self._xp
         if self._link.scaling is not None:
-            loss = (scores.sub_(targets).square() * weights).sum()
-            scores.mul_(2 * weights)
-            return loss
+            residuals = scores - targets
+            return residuals[0] ** 2, 2 * residuals
         if self._link.labels:
-            log_p = scores.log_softmax(dim=0)
-            loss = -(log_p * targets * weights).sum()
-            torch.exp(log_p, out=scores)
+            scores = scores - xp.amax(scores, 0)
+            log_totals = xp.log(xp.exp(scores).sum(0))
         else:
-            loss = binary_cross_entropy_with_logits(scores, targets, weights, reduction="sum")
-            scores.sigmoid_()
-        scores.sub_(targets).mul_(weights)
-        return loss
+            magnitudes = abs(scores[0])
+            log_totals = (scores[0] + magnitudes) / 2 + xp.log1p(xp.exp(-magnitudes))
+        return log_totals - (scores * targets).sum(0), xp.exp(scores - log_totals) - targets
 
 
-class _Buffers:
-    """The hidden activations, with and without their row of ones, and each layer's deltas."""
-
-    def __init__(self, like: torch.Tensor, widths: Sequence[int], row_count: int) -> None:
-        self.padded = [like.new_ones((units + 1, row_count)) for units in widths[:-1]]
-        self.hidden = [padded[:-1] for padded in self.padded]
-        self.deltas = [like.new_empty((units, row_count)) for units in widths]
+def _select_array_library(device: str) -> Any:
+    return np if device.partition(":")[0] == "cpu" else torch
 
 
-@contextlib.contextmanager
-def _use_single_thread() -> Iterator[None]:
-    thread_count = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(thread_count)
+def _draw_parameters(widths: Sequence[int], seed: int) -> Array:
+    """Draw each layer's weights and then its biases, as `torch.nn.Linear` does.
+
+    torch makes a uniform float32 from the low 24 bits of a Mersenne Twister's output.
+    """
+    rng, layers = np.random.RandomState(seed), []
+    for inputs, units in itertools.pairwise(widths):
+        bits = [rng.randint(2**32, size=(units, n), dtype=np.uint32) for n in (inputs, 1)]
+        uniform = np.hstack(bits) % 2**24 / 2**24
+        layers.append((2 * uniform.T.ravel() - 1) / math.sqrt(max(inputs, 1)))
+    return np.concatenate(layers)

@@ -12,8 +12,8 @@ from heldout import Array, Categorical, Features, Sample, Scaling
 from heldout_plugins.learners.adaptive.network import fit_network
 from heldout_plugins.learners.adaptive.validation import InnerValidation
 from heldout_plugins.learners.level_encoding import FlexibleLearner
+from heldout_plugins.learners.network_training import NetworkTrainer
 from heldout_plugins.learners.output_link import OutputLink
-lazy from heldout_plugins.learners.network_training import NetworkTrainer
 
 _MAX_FITTED_ROWS = 100_000
 _are_widths: Any = deep_iterable(ge(1))
@@ -47,7 +47,7 @@ class NeuralNet(FlexibleLearner):
     Without options, one network is trained in each of five inner folds, on smooth terms of the
     predictors, until the held-out loss stops falling. They are averaged.
 
-    With any option, one network is trained on the scaled design by full-batch Adam in torch. Its
+    With any option, one network is trained on the scaled design by full-batch Adam. Its
     initial weights are those of `torch.nn.Linear` layers made after `torch.manual_seed(seed)`.
 
     Attributes:
@@ -55,7 +55,8 @@ class NeuralNet(FlexibleLearner):
         epochs: The number of full-batch gradient steps; likewise 140.
         rate: Adam's learning rate; likewise 0.01.
         weight_decay: Adam's weight decay; likewise 0.0001.
-        device: The torch device for training, such as "cuda" or "mps"; likewise "cpu".
+        device: A torch device for training, such as "cuda" or "mps"; likewise "cpu", which uses
+            numpy.
     """
 
     name = "neural_net"

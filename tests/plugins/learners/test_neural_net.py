@@ -6,10 +6,20 @@ import pytest
 import torch
 
 import heldout
+from heldout_plugins.learners import network_training
 from heldout_plugins.learners.neural_net import NeuralNet
 from tests.multiclass_support import ROLES, simulate_classes
 from tests.plugins.learners.support import fit_predict, standardize_design
 from tests.support import make_sample, run_study, simulate_cohort
+
+
+@pytest.fixture
+def torch_device(monkeypatch):
+    """A device that trains in torch, even without a GPU."""
+    if torch.cuda.is_available():
+        return "cuda"
+    monkeypatch.setattr(network_training, "_select_array_library", {"cpu": np, "cpu:0": torch}.get)
+    return "cpu:0"
 
 
 def make_outcome_sample(kind, row_count=400):
@@ -46,7 +56,7 @@ def fit_reference_network(sample, seed):
 
 @pytest.mark.parametrize(
     ("kind", "row_count"),
-    [("binary", 400), ("binary", 9000), ("continuous", 400), ("multiclass", 400)],
+    [("binary", 400), ("binary", 3101), ("continuous", 400), ("multiclass", 400)],
 )
 def test_neural_net_matches_torch_reference(kind, row_count):
     sample = make_outcome_sample(kind, row_count)
@@ -57,6 +67,17 @@ def test_neural_net_matches_torch_reference(kind, row_count):
     np.testing.assert_allclose(model.history(), losses, atol=1e-3)
     unit = sample.y.std() if kind == "continuous" else 1
     assert np.abs(model.predict(sample.x).mean - expected).mean() < 5e-3 * unit
+
+
+@pytest.mark.parametrize("hidden", [(), (1,), (32, 16)])
+@pytest.mark.parametrize("kind", ["binary", "continuous", "multiclass"])
+def test_torch_device_matches_numpy(kind, hidden, torch_device):
+    sample = make_outcome_sample(kind)
+    actual, expected = (
+        fit_predict(NeuralNet(hidden=hidden, epochs=10, device=device), sample)
+        for device in (torch_device, "cpu")
+    )
+    np.testing.assert_allclose(actual, expected, rtol=1e-3)
 
 
 @contextlib.contextmanager
@@ -70,15 +91,16 @@ def use_float64_default():
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, use_float64_default])
 @pytest.mark.parametrize("kind", ["binary", "continuous", "multiclass"])
-def test_global_torch_state_does_not_change_predictions(context, kind):
-    sample, learner = make_outcome_sample(kind), NeuralNet(epochs=5)
+def test_global_torch_state_does_not_change_predictions(context, kind, torch_device):
+    sample, learner = make_outcome_sample(kind), NeuralNet(epochs=5, device=torch_device)
     with context():
         actual = fit_predict(learner, sample)
     np.testing.assert_array_equal(actual, fit_predict(learner, sample))
 
 
-def test_fitted_model_holds_no_torch_object():
-    assert b"torch" not in pickle.dumps(NeuralNet(epochs=1).fit(make_outcome_sample("binary"), 3))
+def test_fitted_model_holds_no_torch_object(torch_device):
+    model = NeuralNet(epochs=1, device=torch_device).fit(make_outcome_sample("binary"), 3)
+    assert b"torch" not in pickle.dumps(model)
 
 
 def test_non_finite_loss_raises_plugin_error():
