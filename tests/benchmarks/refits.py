@@ -4,14 +4,21 @@ Both sides run once first, so that the timings exclude imports and worker startu
 through `Assessment.run`, which also makes a fixed number of other fits: holdout, full, and
 cross-fitted for the bias of the plug-in estimate. Two runs that differ only in their number of
 refits separate these from the refits.
+
+NHANES is the 2015-16 cycle if the directory HELDOUT_TEST_DATA has it, and else the bundled one.
 """
 
+import os
 from functools import partial
+from pathlib import Path
+
+import pandas as pd
 
 import heldout
 from heldout.cli.demo import LEARNERS
 from tests.benchmarks import baseline
 from tests.benchmarks.harness import measure_interleaved, simulate_benchmark_data
+from tests.support import NHANES_PREDICTORS
 
 BASELINE_REFITS, HELDOUT_REFITS, SHORT_RUN_REFITS = 16, 100, 4
 
@@ -45,11 +52,19 @@ def compare_with_baseline(name, *study):
     )
 
 
+def read_nhanes():
+    """Return the name of a cycle, and its complete cases."""
+    path = Path(os.environ.get("HELDOUT_TEST_DATA", "."), "nhanes_2015_2016.csv")
+    if not path.exists():
+        return "NHANES", heldout.datasets.nhanes().dropna()
+    return "NHANES 2015-16", pd.read_csv(path)[["cvd_indicator", *NHANES_PREDICTORS]].dropna()
+
+
 def main():
-    frame = heldout.datasets.nhanes().dropna()
-    predictors = list(frame.columns.drop(["seqn", "cvd_indicator"]))
+    name, frame = read_nhanes()
+    predictors = list(frame.columns.drop(["seqn", "cvd_indicator"], errors="ignore"))
     nhanes = frame, "cvd_indicator", predictors, "smoker_indicator"
-    compare_with_baseline("NHANES (4,477 rows, 7 predictors)", *nhanes)
+    compare_with_baseline(f"{name} ({len(frame):,} rows, {len(predictors)} predictors)", *nhanes)
     frame, predictors = simulate_benchmark_data(3000, 37)
     compare_with_baseline(
         "simulated (3,000 rows, 37 predictors)", frame, "y", predictors, "exposed"
@@ -59,6 +74,6 @@ def main():
         *(partial(run_heldout, *nhanes, HELDOUT_REFITS, jobs) for jobs in (1, 2)), rounds=1
     )
     print(
-        f"100 refits on NHANES: one worker {serial_time:.1f} s, two {parallel_time:.1f} s, "
+        f"100 refits on {name}: one worker {serial_time:.1f} s, two {parallel_time:.1f} s, "
         f" {serial_time / parallel_time:.2f}x"
     )
