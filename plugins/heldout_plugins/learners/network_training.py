@@ -21,6 +21,7 @@ type _Tensor = Any  # a float32 array of numpy or of torch
 # The gradient is accumulated over blocks of at most this many rows. They stay in the CPU's cache,
 # and OpenBLAS multiplies matrices of their size without copying them.
 _BLOCK_ROWS = 1536
+_LINE_FLOATS = 16  # in a cache line
 _MOMENTUM_DECAY, _SQUARES_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 
 
@@ -63,7 +64,12 @@ class NetworkTrainer:
         return [layer.copy() for layer in layers], xp.stack(losses).tolist()
 
     def _copy_to_device(self, array: Array) -> _Tensor:
-        return self._xp.asarray(np.ascontiguousarray(array, np.float32), device=self._device)
+        """Copy to the start of a cache line, so that no vector load spans two lines."""
+        memory = np.empty(array.size + _LINE_FLOATS, np.float32)
+        start = -memory.ctypes.data // memory.itemsize % _LINE_FLOATS
+        aligned = memory[start : start + array.size].reshape(array.shape)
+        aligned[...] = array
+        return self._xp.asarray(aligned, device=self._device)
 
     def _split_layers(self, flat: _Tensor) -> list[_Tensor]:
         """View column-major layers, whose gradients BLAS computes faster."""
@@ -77,7 +83,8 @@ class NetworkTrainer:
     def _build_blocks(self, design: Array, y: Array, weights: Array) -> Iterator[list[_Tensor]]:
         """Yield each block's inputs, targets and weights. Rows of weight 0 equalise the sizes."""
         block_count = math.ceil(len(y) / _BLOCK_ROWS) if self._xp is np else 1
-        indices = np.arange(block_count * math.ceil(len(y) / block_count))
+        line_count = math.ceil(len(y) / (block_count * _LINE_FLOATS))
+        indices = np.arange(block_count * line_count * _LINE_FLOATS)
         for padded_rows in indices.reshape(block_count, -1):
             rows = padded_rows % len(y)
             inputs, targets = np.vstack([design[rows].T, np.ones(len(rows))]), y[None, rows]
@@ -88,8 +95,7 @@ class NetworkTrainer:
 
     def _allocate_buffers(self, row_count: int) -> _Buffers:
         def allocate(height: int, value: float) -> _Tensor:
-            xp = self._xp
-            return xp.full((height, row_count), value, dtype=xp.float32, device=self._device)
+            return self._copy_to_device(np.full((height, row_count), value))
 
         hidden_widths = self._widths[1:-1]
         zeros = allocate(max(hidden_widths, default=0), 0)
