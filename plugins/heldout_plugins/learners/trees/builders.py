@@ -52,7 +52,7 @@ class TreeBuilder[T](abc.ABC):
     def __init__(self, sample: Sample, limits: Limits, target: Array) -> None:
         self._sample, self._limits, self._target = sample, limits, target
         self._router = Router.from_features(sample.x)
-        self._x = RankedFeatures(*_encode_ranks(sample.x), self._router.is_factor)
+        self._x = _encode_ranks(sample.x, self._router)
         self._y_min, self._y_range = float(target.min()), float(np.ptp(target)) or 1.0
         self._weights = weights = np.ones(len(sample)) if sample.weights is None else sample.weights
         scaled = (target - self._y_min) / self._y_range
@@ -135,7 +135,8 @@ class TreeBuilder[T](abc.ABC):
             row_stats[:, COUNT] = 1
         limits = self._limits if depth is None else self._limits._replace(depth=depth)
         rng = np.zeros(1, np.uint64) if rng is None else rng
-        return GrownTree(*grow_tree(self._x, row_stats, classes, counts, limits, rng))
+        size = int(np.count_nonzero(counts))
+        return GrownTree(*grow_tree(self._x, row_stats, classes, counts, size, limits, rng))
 
 
 class _MeanTreeBuilder(TreeBuilder[bool]):
@@ -183,7 +184,7 @@ class _ClassTreeBuilder(TreeBuilder[Array]):
 
     def _allocate_classes(self) -> Classes:
         class_count = self._class_count
-        histogram = np.zeros((np.diff(self._x.starts).max(), class_count))
+        histogram = np.zeros((self._x.max_ranks, class_count))
         node, left, axes = np.empty(class_count), np.empty(class_count), np.empty((2, class_count))
         return Classes(self._codes, histogram, node, left, axes)
 
@@ -276,8 +277,7 @@ def _number_leaves(tree: Tree, start: int = 0) -> Tree:
     return tree._replace(value=value)
 
 
-def _encode_ranks(x: Features) -> tuple[Integers, Array, Integers]:
-    """Return the `ranks`, `values` and `starts` of `RankedFeatures`."""
+def _encode_ranks(x: Features, router: Router) -> RankedFeatures:
     ranks = np.empty((len(x.columns), len(x)), np.uint32)
 
     def encode_column(j: int) -> Array:
@@ -288,4 +288,7 @@ def _encode_ranks(x: Features) -> tuple[Integers, Array, Integers]:
         return distinct
 
     values = map_in_threads(encode_column, range(len(x.columns)), len(x))
-    return ranks, np.concatenate(values), np.cumsum([0, *map(len, values)])
+    starts, max_ranks = np.cumsum([0, *map(len, values)]), max(map(len, values))
+    return RankedFeatures(
+        ranks, np.concatenate(values), starts, router.is_factor, router.max_levels, max_ranks
+    )

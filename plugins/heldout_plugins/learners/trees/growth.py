@@ -46,34 +46,30 @@ def grow_tree(
     row_stats: Array,
     classes: Classes | None,
     counts: Integers,
+    size: int,
     limits: Limits,
     rng: Integers,
 ) -> tuple[Tree, Array, Integers]:
     """Return a tree, each node's count, weight and weighted outcome total, and each row's leaf.
 
-    `row_stats` holds these three for one copy of each row. `rng` is the SplitMix64 state. The leaf
-    is a node index, and is undefined where `counts` is 0.
+    `row_stats` holds these three for one copy of each row. `size` is the number of nonzero
+    `counts`. `rng` is the SplitMix64 state. The leaf is a node index, and is undefined where
+    `counts` is 0.
     """
-    row_count, size = len(counts), int(np.count_nonzero(counts))
-    max_levels = (np.diff(x.starts) * x.is_factor).max()
+    row_count = len(counts)
     growth = _Growth(
         np.empty((row_count, 4)),
         np.empty((2, size + 1), np.uint32),
         np.empty((size + 1, 4), np.int64),
         np.empty((2 * size + 1, 3)),
         np.empty(row_count, np.uint32),
-        np.zeros(max_levels, np.uint8),
+        np.zeros(x.max_levels, np.uint8),
     )
     _initialize_root(row_stats, counts, growth)
     predictor, left = np.empty(2 * size, np.int32), np.empty(2 * size, np.int32)
-    value, subsets = np.empty(2 * size), np.empty(0, np.uint32)
-    search, top, node_count, offset = allocate_search(x, size), 1, 1, 0
-    while top:
-        subsets = np.concatenate((subsets, np.empty(offset + max_levels + 1024, np.uint32)))
-        tree = Tree(predictor, left, value, subsets)
-        top, node_count, offset = _split_nodes(
-            x, classes, limits, rng, growth, search, tree, top, node_count, offset
-        )
+    value, subsets = np.empty(2 * size), np.empty(size * (x.max_levels + 1), np.uint32)
+    tree, search = Tree(predictor, left, value, subsets), allocate_search(x, size)
+    node_count, offset = _split_nodes(x, classes, limits, rng, growth, search, tree)
     nodes = predictor[:node_count].copy(), left[:node_count].copy(), value[:node_count].copy()
     tree = Tree(nodes[0], nodes[1], nodes[2], subsets[:offset].copy())
     return tree, growth.sums[:node_count], growth.row_leaves
@@ -113,16 +109,11 @@ def _split_nodes(
     growth: _Growth,
     search: Search,
     tree: Tree,
-    top: int,
-    node_count: int,
-    offset: int,
-) -> tuple[int, int, int]:
-    """Split nodes until the stack is empty or `tree.subsets` may be too short for another split.
-
-    Return the new stack size, node count and used length of `tree.subsets`.
-    """
+) -> tuple[int, int]:
+    """Split nodes until the stack is empty. Return the node count and used length of `subsets`."""
     rows, stack, subsets = growth.rows, growth.stack, tree.subsets
-    while top and offset + len(growth.goes_left) < len(subsets):
+    top, node_count, offset = 1, 1, 0
+    while top:
         top -= 1
         node, start, stop, depth = pop_node(stack, top)
         source, target = rows[depth & 1, start:stop], rows[1 - depth & 1, start:stop]
@@ -154,7 +145,7 @@ def _split_nodes(
         push_node(stack, top, node_count + 1, start + size, stop, depth + 1)
         push_node(stack, top + 1, node_count, start, start + size, depth + 1)
         top, node_count = top + 2, node_count + 2
-    return top, node_count, offset
+    return node_count, offset
 
 
 @compile_inline

@@ -12,7 +12,12 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from heldout import Array, Index
-from heldout_plugins.compiled import compile_kernel, count_trailing_zeros, prefetch_row
+from heldout_plugins.compiled import (
+    compile_inline,
+    compile_kernel,
+    count_trailing_zeros,
+    prefetch_row,
+)
 from heldout_plugins.learners.trees.nodes import LeafEvents
 
 
@@ -54,7 +59,7 @@ def compute_pooled_risks(
     return risks
 
 
-@compile_kernel
+@compile_inline
 def _pool_leaves(
     events: LeafEvents,
     leaves: NDArray[np.uint32],
@@ -81,7 +86,7 @@ def _pool_leaves(
     return int(np.int64(size))
 
 
-@compile_kernel
+@compile_inline
 def _estimate_curve(
     exits: NDArray[np.uint32],
     status: NDArray[np.uint8],

@@ -40,6 +40,8 @@ class RankedFeatures(NamedTuple):
     values: Array
     starts: Integers
     is_factor: NDArray[np.bool_]
+    max_levels: int  # of any factor
+    max_ranks: int  # of any predictor
 
 
 class Classes(NamedTuple):
@@ -74,7 +76,7 @@ class Search(NamedTuple):
 @compile_kernel
 def allocate_search(x: RankedFeatures, row_count: int) -> Search:
     """Allocate for nodes of at most `row_count` distinct rows."""
-    rank_count = np.diff(x.starts).max()
+    rank_count = x.max_ranks
     return Search(
         allocate_histogram(rank_count, row_count),
         np.empty((row_count, 4)),
