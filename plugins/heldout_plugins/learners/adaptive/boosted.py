@@ -114,8 +114,8 @@ def boost_trees(
     validation: InnerValidation, start: Candidate, seed: int, style: TreeStyle
 ) -> Candidate:
     """Add trees to the fits of `start`, up to the round with the least held-out loss."""
-    binning = Binning.learn(validation.sample.x)
-    if len(bins := binning.apply(validation.sample.x)) == 0:
+    binning, bins = validation.build_once(_bin_training_rows)
+    if len(bins) == 0:
         return start
     x = symmetric_trees.Binned(bins, bins.max(axis=1).astype(np.intp) + 1, binning.is_factor)
     candidate_count = math.ceil(style.candidate_share * len(bins))
@@ -142,6 +142,11 @@ def boost_trees(
     leaf_values = np.concatenate(values[kept], dtype=np.float32) / fit_count
     scorer = _TreeScorer(binning, np.concatenate(splits[kept]), leaf_values)
     return Candidate([*start.scorers, scorer], best_scores)
+
+
+def _bin_training_rows(validation: InnerValidation) -> tuple[Binning, Integers]:
+    binning = Binning.learn(validation.sample.x)
+    return binning, binning.apply(validation.sample.x)
 
 
 def _draw_projection(output_count: int, rng: np.random.Generator) -> Array:

@@ -46,7 +46,7 @@ class _NetworkScorer(Scorer):
 
 def fit_network(validation: InnerValidation, seed: int) -> tuple[Candidate, list[float]]:
     """Return the networks at their best epoch, and their mean training loss up to it."""
-    rng, design = np.random.default_rng(seed), SmoothDesign.build(validation)
+    rng, design = np.random.default_rng(seed), validation.build_once(SmoothDesign.build)
     null, likelihood = validation.null.scores, validation.likelihood
     inputs: NDArray[Any] = np.ascontiguousarray(design.columns.T, np.float32)
     network = _Trainer(_compute_input_scales(validation, design), null.shape[1], rng)

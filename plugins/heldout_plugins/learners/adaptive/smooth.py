@@ -54,7 +54,11 @@ class _AdditiveScorer(Scorer):
 
 
 def fit_additive(validation: InnerValidation, *, is_linear: bool = False) -> Candidate:
-    design = SmoothDesign.build(validation, 0 if is_linear else _MAX_COSINES)
+    design = (
+        SmoothDesign.build(validation, 0)
+        if is_linear
+        else validation.build_once(SmoothDesign.build)
+    )
     intercepts, slopes = estimate_coefficients(validation, design, 5 if is_linear else 8)
     mean = slopes.mean(axis=0)
     scorer = _AdditiveScorer(design.basis, mean, intercepts.mean(axis=0) - mean @ design.means)

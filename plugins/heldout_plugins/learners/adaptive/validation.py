@@ -1,7 +1,7 @@
 """Inner cross-validation in which each fold's fit is kept, and the fits are averaged."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -56,6 +56,13 @@ class InnerValidation:
         self.null = Candidate((), scores)
         cells = np.arange(scores.size).reshape(scores.shape)
         self._held_out_cells = np.take_along_axis(cells, is_held_out.argmax(axis=0)[None, None], 0)
+        self._designs: dict[object, Any] = {}
+
+    def build_once[T](self, build: Callable[[Self], T]) -> T:
+        """Return `build(self)`, an encoding of the predictors that the candidates share."""
+        if build not in self._designs:
+            self._designs[build] = build(self)
+        return cast(T, self._designs[build])
 
     def compute_loss(self, scores: Array) -> float:
         """Return the total loss of the held-out rows, each under the fit that did not see it."""
