@@ -55,7 +55,7 @@ class NetworkTrainer:
         with np.errstate(all="ignore"):  # the caller reports a loss that is not finite
             for step in range(1, epochs + 1):
                 xp.multiply(parameters, weight_decay, out=gradient)
-                losses.append(sum(self._accumulate_gradient(*block, buffers) for block in blocks))
+                losses.append(sum(self._accumulate_gradient(block, buffers) for block in blocks))
                 momentum += (1 - _MOMENTUM_DECAY) * (gradient - momentum)
                 squares += (1 - _SQUARES_DECAY) * (gradient * gradient - squares)
                 scales = xp.sqrt(squares / (1 - _SQUARES_DECAY**step)) + _EPSILON
@@ -105,10 +105,9 @@ class NetworkTrainer:
             [zeros[:units] for units in hidden_widths],
         )
 
-    def _accumulate_gradient(
-        self, inputs: _Tensor, targets: _Tensor, weights: _Tensor, buffers: _Buffers
-    ) -> _Tensor:
+    def _accumulate_gradient(self, block: list[_Tensor], buffers: _Buffers) -> _Tensor:
         """Add one block's gradient, and return its loss."""
+        inputs, targets, weights = block
         xp, layers, deltas = self._xp, self._layers, buffers.deltas
         activations = [inputs, *buffers.padded]
         for index, zeros in enumerate(buffers.zeros):
