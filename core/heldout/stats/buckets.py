@@ -134,11 +134,12 @@ class CensoredBucketWeights(Weights):
         if (matrix.data < 0).any():
             raise RowCountsNeeded
         observed = np.maximum(matrix @ self._scales, 1e-300)[:, None]
-        return self._by_bucket.project(matrix) * (self._by_step.project(matrix) / observed)
+        ratios: Array = self._by_step.project(matrix) / observed
+        return self._by_bucket.project(matrix) * ratios
 
     def _multiply(self, values: Array) -> Array:
         values = values.astype(np.float64, copy=False)
         if (values < 0).any():
             return self._multiply(values.clip(min=0)) - self._multiply(-values.clip(max=0))
         by_bucket, by_step = self._by_bucket._multiply(values), self._by_step._multiply(values)
-        return by_bucket * (by_step / max(values @ self._scales, 1e-300))
+        return by_bucket * (by_step / max(float(values @ self._scales), 1e-300))

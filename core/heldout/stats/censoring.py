@@ -327,7 +327,8 @@ class FollowUp:
         np.divide(before, after, out=inverse[1:-1], where=after > 0)
         np.cumprod(inverse, axis=0, out=inverse)
         inverse[-1] = 0
-        inverse *= (weights.sum(1.0 * (self.time >= self.horizon)) > 0) | ~totals[1::2].any(axis=0)
+        followed = weights.sum((self.time >= self.horizon).astype(np.float64))
+        inverse *= (followed > 0) | ~totals[1::2].any(axis=0)
         return inverse
 
 
