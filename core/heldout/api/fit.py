@@ -23,6 +23,7 @@ from heldout.fitted.reference import PendingReference
 from heldout.messages import Failure, report_failures, warn_user
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve
+from heldout.threads import allow_threads
 from heldout.training.trained import check_learner
 
 
@@ -67,8 +68,9 @@ def fit(
         (5265,)
     """
     context = RunContext.create(seed, n_jobs)
-    jobs, failures, selection = prepare_jobs(learner, data, outcome, roles, exclude)
-    fitted, fit_failures = fit_models(jobs, context)
+    with allow_threads(context.worker_count):
+        jobs, failures, selection = prepare_jobs(learner, data, outcome, roles, exclude)
+        fitted, fit_failures = fit_models(jobs, context)
     failures += fit_failures
     report_failures(failures, fatal=not fitted)
     _warn_of_exclusions(fitted)

@@ -64,8 +64,11 @@ def read_values(series: pd.Series[Any]) -> ColumnValues:
     if series.dtype.kind in "mM":
         raise _make_date_error(series)
     if series.dtype.kind in "biuf":
-        numbers = widen_floats(series).to_numpy(np.float64, copy=True, na_value=np.nan)
-        return _require_finite(series, numbers)
+        # numpy's missing value is already NaN, and `na_value` would search for it.
+        widened = widen_floats(series)
+        if isinstance(widened.dtype, np.dtype):
+            return _require_finite(series, widened.to_numpy(np.float64, copy=True))
+        return _require_finite(series, widened.to_numpy(np.float64, copy=True, na_value=np.nan))
     codes, distinct = factorize_cells(series)
     text = pd.Series(distinct).astype(str).str.strip().str.removeprefix("+")
     is_number = text.str.fullmatch(NUMBER_PATTERN).to_numpy(bool)
@@ -206,7 +209,7 @@ def _make_date_error(series: pd.Series[Any]) -> DataError:
 
 
 def _require_finite(series: pd.Series[Any], values: Array) -> ColumnValues:
-    if infinite_count := int(np.isinf(values).sum()):
+    if infinite_count := int(np.count_nonzero(np.isinf(values))):
         raise DataError(
             f"Column {series.name!r} is infinite in {format_count(infinite_count)}. Correct "
             "those cells, or leave them empty."

@@ -22,6 +22,7 @@ from heldout.errors import DataError, format_count, format_list
 from heldout.messages import Note
 from heldout.state import savable
 from heldout.stats.weights import Memoized
+from heldout.threads import MIN_CELLS_PER_THREAD, map_in_threads
 
 type FlowKind = Literal["read", "excluded", "analysed", "missing", "skipped", "split"]
 
@@ -39,8 +40,12 @@ class Schema:
     def encode_features(self, frame: pd.DataFrame) -> Features:
         """Return the predictors of every row of `frame`."""
         values = _allocate_columns(len(frame), len(self.columns))
-        for j, column in enumerate(self.columns):
-            values[:, j] = column.encode(get_column(frame, column.name))
+        series = [get_column(frame, column.name) for column in self.columns]
+
+        def fill_column(j: int) -> None:
+            values[:, j] = self.columns[j].encode(series[j])
+
+        map_in_threads(fill_column, range(len(series)), values.size // MIN_CELLS_PER_THREAD)
         return Features(self.columns, values)
 
     def read_cohort(
@@ -216,11 +221,15 @@ def read_features(frame: pd.DataFrame, roles: Roles) -> Features:
     """Return the predictors of every row of `frame`."""
     for name in roles.categorical:
         get_column(frame, name)
-    columns, values = [], _allocate_columns(len(frame), len(roles.predictors))
-    for j, name in enumerate(roles.predictors):
-        series = get_column(frame, name)
-        column, values[:, j] = read_column(series, categorical=name in roles.categorical)
-        columns.append(column)
+    values = _allocate_columns(len(frame), len(roles.predictors))
+    series = [get_column(frame, name) for name in roles.predictors]
+
+    def fill_column(j: int) -> Column:
+        is_declared = roles.predictors[j] in roles.categorical
+        column, values[:, j] = read_column(series[j], categorical=is_declared)
+        return column
+
+    columns = map_in_threads(fill_column, range(len(series)), values.size // MIN_CELLS_PER_THREAD)
     return Features(tuple(columns), values)
 
 

@@ -108,11 +108,7 @@ def _is_outcome_copy(column: Column, values: Array, y: Array) -> bool:
     """Return whether the predictor is a relabelling or an affine function of the outcome."""
     first = slice(_SCREENED_ROW_COUNT)
     is_screened = len(y) > _SCREENED_ROW_COUNT and np.ptp(y[first]) > 0
-    if (
-        is_screened
-        and column.levels is None
-        and not _is_outcome_copy(column, values[first], y[first])
-    ):
+    if is_screened and not _is_outcome_copy(column, values[first], y[first]):
         return False
     if np.ptp(values) == 0 or np.ptp(y) == 0:
         return False

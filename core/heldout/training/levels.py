@@ -68,7 +68,7 @@ class TrainingLevels:
                 proportions[j] = np.zeros(len(column.levels or ()))
                 # A fitted level must keep its code, which a weight of exactly 0 would remove.
                 proportions[j][:count] = np.maximum(weights.get(column.name, 1 / count), 1e-100)
-        return cls(tuple(fitted), proportions)
+        return cls(tuple(fitted), proportions, is_copied=False)  # the model copies for itself
 
     def recode(self, x: Features) -> Features:
         """Return `x` coded by the training levels. An absent level becomes -1."""
