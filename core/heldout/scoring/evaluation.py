@@ -13,6 +13,7 @@ from heldout.contracts.outcome_type import View
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.contracts.scored import Scored
 from heldout.data.groups import Group
+from heldout.distributions.predictive import Predictive
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure
 from heldout.scoring.evaluator import Evaluator
@@ -24,6 +25,7 @@ from heldout.scoring.scores import (
     measure_fold_changes,
     resample_scores,
 )
+from heldout.splitting.fold_pairs import FoldPairs
 from heldout.threads import allow_threads, map_in_threads
 from heldout.training.held_out import HeldOut
 
@@ -121,7 +123,7 @@ class Evaluation:
             resample_scores(
                 list(zip(indices, flattened, strict=True)), replicates, evaluator.context
             )
-            with limit_threads():
+            with limit_threads(), allow_threads(evaluator.context.worker_count):
                 self._measure_fold_changes(indices, by_group)
         return ScoreSet(by_group[0], dict(zip(evaluator.groups, by_group[1:], strict=True)))
 
@@ -174,19 +176,25 @@ class Evaluation:
         indices: Sequence[Index | None],
         by_group: Sequence[Mapping[View, Mapping[str, list[Score]]]],
     ) -> None:
-        evaluator = self.evaluator
-        for view, (label, fit) in itertools.product(evaluator.views, self.successes.items()):
+        for view, (label, fit) in itertools.product(self.evaluator.views, self.successes.items()):
             if (pairs := fit.fold_pairs) is not None:
                 groups = [
                     (rows, group[view][label])
                     for rows, group in zip(indices, by_group, strict=True)
                     if view in group
                 ]
-                substitutions = (
-                    view.pair(evaluator.sample, *pair, evaluator.threshold)
-                    for pair in pairs.substitute_folds(fit.predictions[0], evaluator.repeats[0])
-                )
+                substitutions = [
+                    self._substitute_folds(view, fit.predictions[0], pairs, index)
+                    for index in range(len(pairs.predictions))
+                ]
                 measure_fold_changes(groups, substitutions, pairs.total_count)
+
+    def _substitute_folds(
+        self, view: View, prediction: Predictive, pairs: FoldPairs, pair_index: int
+    ) -> Iterator[Scored]:
+        evaluator = self.evaluator
+        for substituted in pairs.substitute_folds(prediction, evaluator.repeats[0], pair_index):
+            yield view.pair(evaluator.sample, *substituted, evaluator.threshold)
 
 
 def _pool_views(parts: Sequence[ViewScores]) -> ViewScores:

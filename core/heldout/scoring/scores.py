@@ -18,6 +18,7 @@ from heldout.messages import Failure, join_notes
 from heldout.stats.buckets import BucketWeights, RowCountsNeeded
 from heldout.stats.significance import compute_effective_size
 from heldout.stats.weights import Weights
+from heldout.threads import map_in_threads
 
 _UNMET_NEEDS = {
     "threshold": "needs a `threshold`, or a `baseline` to stand in for it",
@@ -247,26 +248,29 @@ def resample_scores(
 
 def measure_fold_changes(
     groups: Sequence[tuple[Index | None, Sequence[Score]]],
-    substitutions: Iterable[Scored],
+    pairs: Sequence[Iterable[Scored]],
     pair_count: float,
 ) -> None:
-    """Fill in `fold_changes` for one learner's scores, from two `substitutions` for each pair.
+    """Fill in `fold_changes` for one learner's scores, from two substitutions for each of `pairs`.
 
     `pair_count` is the number of ordered pairs of folds that they represent.
     """
-    values: dict[Score, list[float]] = {
-        score: [] for _, scores in groups for score in scores if len(score.replicates)
-    }
-    for rows in substitutions:
-        for indices, scores in groups:
+    resampled = [(rows, [s for s in scores if len(s.replicates)]) for rows, scores in groups]
+    scores = [score for _, group in resampled for score in group]
+
+    def score_substitution(rows: Scored) -> list[float]:
+        values = []
+        for indices, group in resampled:
             selected = rows if indices is None else rows.take(indices)
-            for score in scores:
-                if score in values:
-                    values[score].append(score.score_rows(selected))
+            values += [score.score_rows(selected) for score in group]
             selected.clear_cache()
-    for score, substituted in values.items():
-        changes = score.score_rows(score.repeats[0]) - np.reshape(substituted, (-1, 2))
-        score.fold_changes = changes * pair_count**0.5
+        return values
+
+    limit = scores[0].row_count // MIN_ROWS_PER_THREAD if scores else 1
+    values = map_in_threads(lambda pair: list(map(score_substitution, pair)), pairs, limit)
+    by_score = np.reshape(values, (len(pairs), 2, len(scores))).transpose(2, 0, 1)
+    for score, substituted in zip(scores, by_score, strict=True):
+        score.fold_changes = (score.score_rows(score.repeats[0]) - substituted) * pair_count**0.5
 
 
 def _score_group(scores: Sequence[Score], weights: Weights, block: range, size: int) -> None:

@@ -64,22 +64,19 @@ class FoldPairs:
         return cls(Partition(training, testing, refits), indices, baselines, total_count)
 
     def substitute_folds(
-        self, prediction: Predictive, repeat: Repeat
+        self, prediction: Predictive, repeat: Repeat, pair_index: int
     ) -> Iterator[tuple[Predictive, Repeat]]:
-        """Yield two versions of the first repeat a pair, each with one fold's rows refitted."""
+        """Yield two versions of the first repeat, each with one of a pair's folds refitted."""
         assert repeat.baseline is not None
-        row_count = len(repeat.fold)
-        for indices, baseline, refit in zip(
-            self.indices, self.baselines, self.predictions, strict=False
-        ):
-            predictions = Predictive.concatenate([prediction, refit])
-            baselines = Predictive.concatenate([repeat.baseline, baseline])
-            for fold in np.unique(repeat.fold[indices]):
-                selected = np.flatnonzero(repeat.fold[indices] == fold)
-                order = np.arange(row_count)
-                order[indices[selected]] = row_count + selected
-                substituted = baselines.take(np.minimum(order, row_count))
-                yield predictions.take(order), attrs.evolve(repeat, baseline=substituted)
+        indices, row_count = self.indices[pair_index], len(repeat.fold)
+        predictions = Predictive.concatenate([prediction, self.predictions[pair_index]])
+        baselines = Predictive.concatenate([repeat.baseline, self.baselines[pair_index]])
+        for fold in np.unique(repeat.fold[indices]):
+            selected = np.flatnonzero(repeat.fold[indices] == fold)
+            order = np.arange(row_count)
+            order[indices[selected]] = row_count + selected
+            substituted = baselines.take(np.minimum(order, row_count))
+            yield predictions.take(order), attrs.evolve(repeat, baseline=substituted)
 
 
 def _are_dependent(first: Fold, second: Fold) -> bool:

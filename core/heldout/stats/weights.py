@@ -11,6 +11,8 @@ import scipy
 from heldout.arrays import Array, Index
 from heldout.stats.quantiles import compute_weighted_quantiles
 
+_ABSENT = object()
+
 
 @attrs.frozen(eq=False, slots=False)
 class Memoized:
@@ -47,9 +49,10 @@ class Memoized:
             TypeError: If an argument is not hashable.
         """
         key = (function, *args, *kwargs.items())
-        if key not in self._cache:
-            self._cache[key] = function(self, *args, **kwargs)
-        return cast(T, self._cache[key])
+        # Each access is atomic, since another thread may clear the cache.
+        if (value := self._cache.get(key, _ABSENT)) is _ABSENT:
+            value = self._cache.setdefault(key, function(self, *args, **kwargs))
+        return cast(T, value)
 
     def clear_cache(self) -> None:
         """Release the results cached by `compute_once`."""
