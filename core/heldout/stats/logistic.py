@@ -14,7 +14,9 @@ _MAX_ITERATIONS = 200
 _MAX_UNCHECKED_STEP = 1.7
 # Convergence is quadratic: the remaining error is about the square of the last step.
 _STEP_TOLERANCE = 5e-4
-_DECREMENT_TOLERANCE = 1e-12
+# A spline that separates few rows is so ill-conditioned that its last gains take hundreds of steps
+# and barely change a probability. So from the 15th step the tolerance doubles, up to a limit.
+_DECREMENT_TOLERANCES = (1e-12 * 2.0 ** (np.arange(_MAX_ITERATIONS) - 15)).clip(1e-12, 1e-5)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -52,7 +54,7 @@ class LogisticProblem:
         products[first == second] *= 1 + 1e-13
         target, total = weights @ (self.terms * self.y).T, weights.sum(axis=1) + 1e-300
         ridges = np.multiply.outer(1e-14 * total, first == second)
-        min_decrements = _DECREMENT_TOLERANCE * total
+        tolerances = iter(_DECREMENT_TOLERANCES)
         initial, pending = start.repeat(len(weights), axis=0), np.arange(len(weights))
 
         def compute_step(coefficients: Array) -> NewtonStep[Array]:
@@ -73,7 +75,7 @@ class LogisticProblem:
             hessian = upper_triangle.take(pair_indices, axis=1)
             step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
             step_size = np.abs(step @ self._probe_terms).max(axis=1)
-            is_improving = np.vecdot(gradient, step) > min_decrements[active]
+            is_improving = np.vecdot(gradient, step) > next(tolerances) * total[active]
             pending = active[(step_size > _STEP_TOLERANCE) & is_improving]
             oversized = active[step_size > _MAX_UNCHECKED_STEP]
             change = np.zeros(coefficients.shape)
