@@ -5,6 +5,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import heldout
+from heldout_plugins.learners.adjustment import solver
 from heldout_plugins.learners.adjustment.likelihoods import PartialLikelihood
 from heldout_plugins.learners.adjustment.procedure import separate_copies
 from heldout_plugins.learners.risk_sets import RiskSets
@@ -191,3 +192,25 @@ def test_spline_terms_have_no_ratios():
 def test_invalid_options_are_rejected(settings, options, message):
     with pytest.raises(heldout.HeldoutError, match=message):
         fit_model("logistic", settings=settings, **options)
+
+
+@pytest.mark.parametrize("learner", ["logistic", "linear", "cox"])
+@pytest.mark.parametrize("seed", range(3))
+def test_skipped_candidates_do_not_change_selection(monkeypatch, learner, seed):
+    """Few rows, heavy tails and rare levels make Wald's statistic a poor guide."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.standard_t(2, (80, 8))).add_prefix("x")
+    for name in ("f", "g", "h"):
+        data[name] = rng.choice(list("abcde"), 80, p=[0.6, 0.2, 0.1, 0.05, 0.05])
+    roles = {"outcome": "y", "predictors": list(data)}
+    signal = data.x0.clip(-3, 3) + 3 * (data.f == "e")
+    data["y"] = signal + rng.logistic(size=80)
+    if learner != "linear":
+        data["y"], data["time"] = data.y > 0, rng.exponential(np.exp(-signal))
+    if learner == "cox":
+        roles |= {"time": "time", "horizon": 0.5}
+    spec = {"name": learner, "selection": "backward"}
+    actual = heldout.fit(spec, data, **roles).coefficients
+    monkeypatch.setattr(solver, "_STATISTIC_MARGIN", 0)
+    expected = heldout.fit(spec, data, **roles).coefficients
+    pd.testing.assert_frame_equal(actual, expected, atol=1e-6)

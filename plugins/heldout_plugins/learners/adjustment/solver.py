@@ -13,6 +13,7 @@ _MAX_ITERATIONS = 100
 _MAX_BATCH_CELLS = 2**17  # a batch's weighted designs stay in the CPU cache
 # Relative to the mean information, this makes that of a replicate with a constant term invertible.
 _RIDGE = 1e-12
+_STATISTIC_MARGIN = 0.25
 
 
 class Fits(NamedTuple):
@@ -118,7 +119,8 @@ class BatchSolver:
             fits: The fits of the columns that are `is_free`. They are overwritten.
             is_free: The columns of the full model, shape (k,).
             candidates: The groups.
-            is_screened: Whether to fit only the groups whose Wald statistic makes them contenders.
+            is_screened: Whether a group's Wald statistic alone decides if it is a contender, and
+                so is fitted. Otherwise a wide margin allows for that statistic's error.
 
         Returns:
             Each replicate's coefficients, and which groups it keeps.
@@ -131,7 +133,10 @@ class BatchSolver:
             current = Fits(*(part[pending] for part in fits))
             statistics, starts = _approximate_drops(current, is_active, members)
             is_untried = is_kept[pending] & ~(is_kept[pending] @ contains)
-            bounds = statistics * is_screened - penalties
+            bounds = statistics
+            if not is_screened:
+                bounds = self._bound_statistics(current, statistics, starts, is_untried, pending)
+            bounds = bounds - penalties
             lowest, dropped = np.zeros(len(pending)), np.full(len(pending), -1)
             # The likeliest group is fitted first, and then any other whose bound beats its AIC.
             likeliest = np.where(is_untried, statistics - penalties, np.inf).argmin(axis=1)
@@ -154,6 +159,19 @@ class BatchSolver:
             pending, dropped = pending[dropped >= 0], dropped[dropped >= 0]
             is_kept[pending, dropped] = False
         return fits.coefficients, is_kept
+
+    def _bound_statistics(
+        self, fits: Fits, statistics: Array, starts: Array, is_untried: Mask, replicates: Index
+    ) -> Array:
+        """Return a value well below each group's likelihood-ratio statistic.
+
+        Where Wald's statistic is far too large, the likelihood at the one-step estimate shows it.
+        """
+        bounds, (rows, groups) = statistics.copy(), np.nonzero(is_untried)
+        if len(rows):
+            values = self.evaluate(starts[rows, groups], replicates[rows], has_derivatives=False)[0]
+            bounds[rows, groups] = np.fmin(bounds[rows, groups], 2 * (fits.values[rows] - values))
+        return _STATISTIC_MARGIN * bounds
 
 
 def invert_information(information: Array, is_free: Mask) -> Array:
