@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -37,6 +38,21 @@ class _KernelCache(_FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         return *super()._index_key(signature, codegen), self._source_digest
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        if (overload := super().load_overload(signature, target_context)) is None:
+            self._announce_compilation()
+        return overload
+
+    def _announce_compilation(self) -> None:
+        """Explain the delay in a terminal. A marker file keeps other workers silent."""
+        module_name = self._py_func.__module__
+        if sys.__stderr__ is not None and sys.__stderr__.isatty():
+            with contextlib.suppress(OSError):
+                Path(self.cache_path, f"{module_name}.{self._source_digest}").touch(exist_ok=False)
+                # The escape sequence erases the line of progress, which is then drawn below.
+                message = f"Compiling {module_name.partition('.')[2]}, for the first run only."
+                print(f"\r\x1b[K{message}", file=sys.__stderr__, flush=True)
 
 
 @functools.cache

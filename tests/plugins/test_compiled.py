@@ -1,5 +1,7 @@
 import importlib
+import io
 import sys
+from unittest import mock
 
 import pytest
 
@@ -25,6 +27,15 @@ def advance_value(value):
 }
 
 
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    (package := tmp_path / "kernel_package").mkdir()
+    for name, source in SOURCES.items():
+        (package / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    return package
+
+
 def call_kernel():
     """Import the package as a new process would. Return the result and the cache's hit count."""
     compiled = importlib.import_module("heldout_plugins.compiled")
@@ -41,11 +52,15 @@ def call_kernel():
 @pytest.mark.parametrize(
     ("module", "old", "new"), [("inlined", "value +", "19 + value +"), ("constants", "1", "20")]
 )
-def test_cache_is_reused_until_an_imported_module_changes(tmp_path, monkeypatch, module, old, new):
-    (package := tmp_path / "kernel_package").mkdir()
-    for name, source in SOURCES.items():
-        (package / f"{name}.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
+def test_cache_is_reused_until_an_imported_module_changes(package, module, old, new):
     assert [call_kernel(), call_kernel()] == [(1, 0), (1, 1)]
     (package / f"{module}.py").write_text(SOURCES[module].replace(old, new))
     assert call_kernel() == (20, 0)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_compilation_is_announced_once_in_a_terminal(package, monkeypatch, is_terminal):
+    stream = mock.Mock(wraps=io.StringIO(), isatty=lambda: is_terminal)
+    monkeypatch.setattr(sys, "__stderr__", stream)
+    call_kernel(), call_kernel()
+    assert stream.getvalue().count("Compiling kernels") == is_terminal
