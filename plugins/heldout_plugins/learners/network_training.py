@@ -8,12 +8,13 @@ an explicit dtype and device, so that torch's global defaults and grad mode have
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 lazy import torch
 
-from heldout import Array
+from heldout import Array, SettingsError
 from heldout_plugins.learners.output_link import OutputLink
 
 type _Tensor = Any  # a float32 array of numpy or of torch
@@ -140,7 +141,11 @@ class NetworkTrainer:
 
 
 def _select_array_library(device: str) -> Any:
-    return np if device.partition(":")[0] == "cpu" else torch
+    if device.partition(":")[0] == "cpu":
+        return np
+    if find_spec("torch") is None:
+        raise SettingsError(f"{device=} needs torch: install heldout's `gpu` extra.")
+    return torch
 
 
 def _draw_parameters(widths: Sequence[int], seed: int) -> Array:

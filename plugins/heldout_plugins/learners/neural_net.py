@@ -56,7 +56,7 @@ class NeuralNet(FlexibleLearner):
         rate: Adam's learning rate; likewise 0.01.
         weight_decay: Adam's weight decay; likewise 0.0001.
         device: A torch device for training, such as "cuda" or "mps"; likewise "cpu", which uses
-            numpy.
+            numpy. Any other needs heldout's `gpu` extra.
     """
 
     name = "neural_net"

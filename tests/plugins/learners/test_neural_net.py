@@ -1,5 +1,6 @@
 import contextlib
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -106,3 +107,11 @@ def test_fitted_model_holds_no_torch_object(torch_device):
 def test_non_finite_loss_raises_plugin_error():
     with pytest.raises(heldout.PluginError, match="not finite at epoch"):
         run_study(outcome="sbp", learners=[{"name": "neural_net", "rate": 1e30}])
+
+
+def test_only_another_device_needs_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    sample = make_outcome_sample("binary")
+    assert len(NeuralNet(epochs=2).fit(sample, 1).history()) == 2
+    with pytest.raises(heldout.SettingsError, match="device='cuda' needs torch"):
+        NeuralNet(epochs=2, device="cuda").fit(sample, 1)
