@@ -1,4 +1,4 @@
-"""Six-learner refits per second, against the baseline script, and on one worker and two.
+"""Six-learner refits per second, against the baseline script.
 
 Both sides run once first, so that the timings exclude imports and worker startup. heldout is timed
 through `Assessment.run`, which also makes a fixed number of other fits: holdout, full, and
@@ -17,10 +17,10 @@ import pandas as pd
 import heldout
 from heldout.cli.demo import LEARNERS
 from tests.benchmarks import baseline
-from tests.benchmarks.harness import measure_interleaved, simulate_benchmark_data
+from tests.benchmarks.harness import measure_seconds, simulate_benchmark_data
 from tests.support import NHANES_PREDICTORS
 
-BASELINE_REFITS, HELDOUT_REFITS, SHORT_RUN_REFITS = 16, 100, 4
+BASELINE_REFITS, HELDOUT_REFITS, SHORT_RUN_REFITS = 12, 100, 4
 
 
 def run_heldout(frame, outcome, predictors, exposure, replicates, n_jobs=-1):
@@ -35,13 +35,16 @@ def run_heldout(frame, outcome, predictors, exposure, replicates, n_jobs=-1):
     ).run(frame, n_jobs=n_jobs)
 
 
+def measure_warm(run, warm_up_count, *refit_counts):
+    """joblib replaces its workers when the other side has used them, so each warms up afresh."""
+    run(warm_up_count)
+    return [measure_seconds(partial(run, count)) for count in refit_counts]
+
+
 def compare_with_baseline(name, *study):
-    baseline.run_refits(*study, 2)
-    run_heldout(*study, SHORT_RUN_REFITS)
-    baseline_time, short_time, long_time = measure_interleaved(
-        partial(baseline.run_refits, *study, BASELINE_REFITS),
-        partial(run_heldout, *study, SHORT_RUN_REFITS),
-        partial(run_heldout, *study, SHORT_RUN_REFITS + HELDOUT_REFITS),
+    (baseline_time,) = measure_warm(partial(baseline.run_refits, *study), 2, BASELINE_REFITS)
+    short_time, long_time = measure_warm(
+        partial(run_heldout, *study), 2, SHORT_RUN_REFITS, SHORT_RUN_REFITS + HELDOUT_REFITS
     )
     baseline_rate, rate = BASELINE_REFITS / baseline_time, HELDOUT_REFITS / (long_time - short_time)
     overall_rate = (SHORT_RUN_REFITS + HELDOUT_REFITS) / long_time
@@ -68,12 +71,4 @@ def main():
     frame, predictors = simulate_benchmark_data(3000, 37)
     compare_with_baseline(
         "simulated (3,000 rows, 37 predictors)", frame, "y", predictors, "exposed"
-    )
-    run_heldout(frame[:300], "y", predictors, "exposed", 2, 1)  # imports in this process
-    serial_time, parallel_time = measure_interleaved(
-        *(partial(run_heldout, *nhanes, HELDOUT_REFITS, jobs) for jobs in (1, 2)), rounds=1
-    )
-    print(
-        f"100 refits on {name}: one worker {serial_time:.1f} s, two {parallel_time:.1f} s, "
-        f" {serial_time / parallel_time:.2f}x"
     )
