@@ -55,6 +55,14 @@ def simulate_heavy_tail(family, row_count, seed, **settings):
     return evaluate_coverage(frame, truth, seed, **settings)
 
 
+def simulate_skewed_signal(row_count, seed, **settings):
+    rng = np.random.default_rng([seed, 12])
+    p = ERRORS["lognormal"].rvs(row_count, rng)
+    frame = pd.DataFrame({"y": p + rng.normal(size=row_count), "p": p})
+    truth = {"r2": 1 - 1 / (1 + ERRORS["lognormal"].var())}
+    return evaluate_coverage(frame, truth, seed, **settings)
+
+
 def simulate_uneven_weights(log_sd, seed, metrics=("brier",), **settings):
     rng = np.random.default_rng([seed, 11])
     p = coverage.compute_risk(coverage.draw_predictors(rng, 1500))
@@ -71,6 +79,7 @@ CELLS = {
     "t5-200": (partial(simulate_heavy_tail, "t5", 200), 1000, (0.92, 1)),
     "lognormal-200": (partial(simulate_heavy_tail, "lognormal", 200), 1000, (0.87, 1)),
     "lognormal-1000": (partial(simulate_heavy_tail, "lognormal", 1000), 1000, (0.9, 1)),
+    "skewed-signal": (partial(simulate_skewed_signal, 200), 1000, (0.9, 1)),
     "weights-1.5": (partial(simulate_uneven_weights, 1.5), 1000, (0.92, 1)),
     "weights-2": (partial(simulate_uneven_weights, 2), 1000, (0.9, 1)),
 }

@@ -14,6 +14,9 @@ _SKEWNESS_COEFFICIENT = 0.75
 _MAX_CONTRACTION = 0.15
 # Satterthwaite's value is 0.5. A sample from a heavy tail understates the kurtosis.
 _KURTOSIS_COEFFICIENT = 0.75
+# A long tail towards a bound is that of a ratio's denominator, such as the variance in R². An
+# unseen row there moves the ratio by less than its linearization implies.
+_MIN_BOUNDED_TAIL_DF = 5
 # With this many effective successes or failures, the replicates and the binomial variance get
 # equal weight.
 _EQUAL_WEIGHT_COUNT = 10
@@ -51,9 +54,11 @@ class MeanShape:
         kurtosis = squares @ squares / variance**2 - 3 / len(terms)
         return cls(squares @ terms / variance**1.5, max(float(kurtosis), 0.0), factor)
 
-    def reduce_df(self, df: float) -> float:
+    def reduce_df(self, df: float, bounds: tuple[float, float]) -> float:
         """Return degrees of freedom that allow for the noise in a heavy-tailed variance."""
-        return 1 / (1 / df + _KURTOSIS_COEFFICIENT * self.excess_kurtosis)
+        reduced = 1 / (1 / df + _KURTOSIS_COEFFICIENT * self.excess_kurtosis)
+        is_tail_bounded = np.isfinite(bounds[int(self.skewness > 0)])
+        return max(reduced, min(df, _MIN_BOUNDED_TAIL_DF)) if is_tail_bounded else reduced
 
 
 def compute_skewed_interval(
@@ -72,8 +77,8 @@ def compute_skewed_interval(
         statistic = np.expm1(min(contraction * distance, 100)) / contraction
     return Interval(
         se,
-        estimate - _limit_margin(below * se, estimate - bounds[0]),
-        estimate + _limit_margin(above * se, bounds[1] - estimate),
+        estimate - _limit_margin(below * se, estimate - bounds[0], skewness <= 0),
+        estimate + _limit_margin(above * se, bounds[1] - estimate, skewness > 0),
         2 * float(scipy.special.stdtr(df, -statistic)),
     )
 
@@ -137,6 +142,12 @@ def _compute_wilson_lower(p: float, size: float) -> float:
     return float(min(wilson, scipy.special.betaincinv(p * size, (1 - p) * size + 1, 0.05)))
 
 
-def _limit_margin(margin: float, maximum: float) -> float:
-    """Keep a margin below `maximum`, while a much smaller one stays almost unchanged."""
-    return float(maximum * np.tanh(margin / maximum)) if 0 < maximum < np.inf else margin
+def _limit_margin(margin: float, maximum: float, is_long_tail: bool) -> float:
+    """Keep a margin below `maximum`, while a much smaller one stays almost unchanged.
+
+    A long tail is that of a denominator, so the distance that remains falls as a reciprocal.
+    """
+    if not 0 < maximum < np.inf:
+        return margin
+    ratio = margin / maximum
+    return float(maximum * min(np.tanh(ratio), 1 - 1 / (1 + 2 * ratio) if is_long_tail else 1))

@@ -186,7 +186,7 @@ def _compute_mean_interval(
         estimate,
         se * shape.variance_factor**0.5,
         # The kurtosis of a class outcome's losses reflects a rare class, not an unseen tail.
-        df if _get_size(score).has_classes else shape.reduce_df(df),
+        df if _get_size(score).has_classes else shape.reduce_df(df, bounds),
         shape.skewness,
         bounds,
     )

@@ -190,3 +190,11 @@ def test_contrast_of_a_metric_that_is_not_resampled_has_its_note():
     result = run_study(learners=["linear", "tree"], **settings)
     assert result.contrasts.lower.isna().all()
     assert result.contrasts.note[0] == result.metrics.note[1] != ""
+
+
+def test_one_well_predicted_outlier_keeps_r2_limits_from_one():
+    rng = np.random.default_rng(0)
+    p = np.append(rng.normal(0, 0.4, 199), 14)
+    r2 = score_predictions(p + rng.normal(size=200), p, metrics="r2", resampler=make_bootstrap(500))
+    # 0.95 would need an outcome variance of 20, about ten times that of the sample.
+    assert 0.75 < r2.upper["r2"] < 0.95
