@@ -28,7 +28,7 @@ lazy from heldout.analyses.groups.plots import plot_pooled
 
 _CAPTION = (
     "Each group's estimate with its 95% interval, and the random-effects estimate (diamond). For "
-    "sites, the bar is the 95% prediction interval for a new one."
+    "five or more sites, the bar is the 95% prediction interval for a new one."
 )
 
 

@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.analyses.groups.pooling import select_sites
 from heldout.analyses.performance.blocks import build_difference_blocks, build_keyed_blocks
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import Block, Details, Heading
@@ -39,7 +40,7 @@ def build_pooled_blocks(view: ResultView) -> Iterator[Block]:
     rows = view.select_metrics("pooled", view.headline).dropna(subset="estimate")
     rows = rows if len(rows) else table
     keys = ["by", "metric", "learner"]
-    sites = rows[rows["by"].isin(view.study["sites"])]
+    sites = select_sites(rows, view.study["sites"])
     sites = sites.assign(
         estimate=np.nan, lower=sites["prediction_lower"], upper=sites["prediction_upper"]
     )

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from heldout.analyses.groups.pooling import select_sites
 from heldout.analyses.view import ResultView
 from heldout.reporting import canvas, facets
 from heldout.reporting.canvas import GREY, get_colour
@@ -37,7 +38,7 @@ def plot_pooled(view: ResultView) -> Figure:
     figure, panels = facets.create_facets(parts, 2, size=(4.6, height), sharex=False, sharey=False)
     for panel, (_, learner, _), (groups, summary) in panels:
         groups = groups[groups["n"].rank(method="first", ascending=False) <= _MAX_POOLED_GROUPS]
-        is_site = not {*summary["by"]}.isdisjoint(view.study["sites"])
+        is_site = len(select_sites(summary, view.study["sites"])) > 0
         _draw_forest(panel, groups, summary, get_colour(learner, view.learners), is_site)
         for name in summary["metric"]:
             if isinstance(ideal_value := view.declarations[name]["better"], int | float):

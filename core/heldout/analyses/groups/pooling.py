@@ -1,9 +1,11 @@
 """Random-effects pooling of a score over groups, such as sites."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
+import pandas as pd
 import scipy
 
 from heldout.arrays import Array, Mask
@@ -32,7 +34,7 @@ _SIZE_WEIGHT_NOTE = (
 
 
 class PooledEstimate(NamedTuple):
-    """`tau2` is on the scale of pooling. `p_value` tests that it is 0."""
+    """`tau2` is on the scale of pooling. `q` is Cochran's statistic."""
 
     estimate: float
     lower: float
@@ -40,8 +42,7 @@ class PooledEstimate(NamedTuple):
     prediction_lower: float
     prediction_upper: float
     tau2: float
-    i2: float
-    p_value: float
+    q: float
 
 
 @attrs.frozen
@@ -81,6 +82,13 @@ class _Scale:
             with np.errstate(over="ignore"):  # an upper limit from two groups can be infinite
                 return np.asarray(self.low + np.exp(values))
         return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
+
+
+def select_sites(pooled: pd.DataFrame, site_columns: Sequence[str]) -> pd.DataFrame:
+    """Return the rows of `pooled` that have enough sites to predict the score in a new one."""
+    return pooled[
+        pooled["by"].isin(site_columns) & (pooled["group_count"] >= MIN_POOLED_GROUP_COUNT)
+    ]
 
 
 def is_poolable(metric: Metric) -> bool:
@@ -129,10 +137,18 @@ def pool_estimates(
     if count < max(2, (1 - _MAX_EXCLUDED_PROPORTION) * len(values)):
         return {"group_count": count, "note": join_notes("too few groups to pool", *notes)}
     pooled = _fit_random_effects(values[is_usable], scaled_se[is_usable] ** 2)
+    q, df = pooled.q, count - 1
     if has_small_groups:
-        pooled = pooled._replace(p_value=_test_homogeneity(groups[:, is_usable & (upper > lower)]))
+        tested = groups[:, is_usable & (upper > lower)]
+        q, df = _compute_q_from_limits(tested), tested.shape[1] - 1
     limits = dict(zip(pooled._fields, scale.invert(np.array(pooled[:5])), strict=False))
-    return pooled._asdict() | limits | {"group_count": count, "note": join_notes(*notes)}
+    return limits | {
+        "tau2": pooled.tau2,
+        "i2": 0.0 if q <= df else 1 - df / q,  # from the test's statistic, so that they agree
+        "p_value": float(scipy.special.chdtrc(df, q)),
+        "group_count": count,
+        "note": join_notes(*notes),
+    }
 
 
 def _fit_random_effects(values: Array, variances: Array) -> PooledEstimate:
@@ -142,22 +158,18 @@ def _fit_random_effects(values: Array, variances: Array) -> PooledEstimate:
     variance = max(float(weights @ (values - mean) ** 2) / df, 1.0) / weights.sum()
     margins = scipy.special.stdtrit(df, 0.975) * np.sqrt([variance, tau2 + variance])
     q = fixed_weights @ (values - np.average(values, weights=fixed_weights)) ** 2
-    # Higgins and Thompson's typical within-group variance. A sum over pairs cannot cancel.
-    typical = df * fixed_weights.sum() / (2 * fixed_weights[1:] @ fixed_weights.cumsum()[:-1])
     lower, upper, *prediction = mean + np.outer(margins, [-1, 1]).ravel()
-    p_value = float(scipy.special.chdtrc(df, q))
-    i2 = float(tau2 / (tau2 + typical))
-    return PooledEstimate(mean, lower, upper, prediction[0], prediction[1], tau2, i2, p_value)
+    return PooledEstimate(mean, lower, upper, prediction[0], prediction[1], tau2, float(q))
 
 
-def _test_homogeneity(groups: Array) -> float:
-    """Return the p-value of Cochran's Q, with each se from the limit towards the common value.
+def _compute_q_from_limits(groups: Array) -> float:
+    """Return Cochran's Q, with each se from the limit towards the common value.
 
     Unlike the se of a small group, its limits allow for skewness and for a score at a bound. They
     can still be narrow by chance, so they are widened to the mean width at the group's size.
     """
     estimates, _, lower, upper, sizes = groups
-    if (df := len(estimates) - 1) < 1:
+    if len(estimates) < 2:
         return np.nan
     row_variances = (upper - lower) ** 2 * sizes
     factors = np.sqrt(np.maximum(np.average(row_variances, weights=sizes) / row_variances, 1))
@@ -172,7 +184,7 @@ def _test_homogeneity(groups: Array) -> float:
         bounds=(estimates.min(), estimates.max()),
         options={"xatol": 1e-6 * float(np.min(upper - lower))},
     )
-    return float(scipy.special.chdtrc(df, search.fun))
+    return float(search.fun)
 
 
 def _estimate_tau2(values: Array, variances: Array) -> float:

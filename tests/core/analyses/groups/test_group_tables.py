@@ -40,8 +40,18 @@ def test_pooling_matches_metafor(reference):
     prediction = expit(logit["estimate"] + np.array([-t, t]) * np.sqrt(logit["tau2"] + se**2))
     expected = {"estimate": reference["auc"]["estimate"], "lower": limits[0], "upper": limits[1]}
     expected |= {"prediction_lower": prediction[0], "prediction_upper": prediction[1]}
-    expected |= {"tau2": logit["tau2"], "i2": logit["i2"], "p_value": logit["q_p"]}
+    df = len(sites) - 1
+    i2 = max(1 - df / stats.chi2.isf(logit["q_p"], df), 0)
+    expected |= {"tau2": logit["tau2"], "i2": i2, "p_value": logit["q_p"]}
     assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_i2_follows_q_where_reml_finds_no_variance():
+    estimates, se = np.array([0, 0, 0, 0, 2, -2]), np.array([0.1] * 4 + [1] * 2)
+    groups = np.array([estimates, se, estimates - 2 * se, estimates + 2 * se, 100 / se**2])
+    row = pool_estimates(groups, (-np.inf, np.inf))
+    assert (row["tau2"], row["i2"]) == pytest.approx((0, (8 - 5) / 8))
+    assert row["p_value"] == pytest.approx(stats.chi2.sf(8, 5))
 
 
 def test_groups_without_a_score_are_counted_and_too_many_leave_no_estimate():
