@@ -27,6 +27,8 @@ from heldout.fitted.reference import (
     Reference,
     compute_distances,
 )
+from heldout.reporting.blocks import Bullets
+from heldout.reporting.terminal import render_text
 lazy from heldout.api.normative.deviation_plot import plot_deviations
 
 _FALSE_DISCOVERY_RATE = 0.05
@@ -79,7 +81,7 @@ class Deviations:
 
     def __repr__(self) -> str:
         heading = f"Deviations of {format_count(len(self.people))} from the normative model"
-        return "\n- ".join([heading, *self.findings, *self.notes])
+        return render_text([heading, Bullets([*self.findings, *self.notes])])
 
 
 def score_deviations(
@@ -134,7 +136,8 @@ def score_deviations(
     keys = {"row": everyone.rows, **read_identifiers(frame, model.roles.id, slice(None))}
     keys |= {g.by: get_column(frame, g.by, allow_ambiguous=True) for g in groups}
     people = pd.DataFrame(keys | scores).assign(support="unknown")
-    if (is_outside := model.find_outside(model.schema.encode_features(frame))) is not None:
+    predicting, rows = fit.fitted[names[0]].average_over(frame, averaged)
+    if (is_outside := predicting.find_outside(predicting.schema.encode_features(rows))) is not None:
         support = np.where(is_outside, "outside", "inside")
         people["support"] = np.where(people["measures"] > 0, support, "unknown")
     if count := int((people["support"] == "outside").sum()):
@@ -251,7 +254,8 @@ def _test_group(
     variance = _SHARE_VARIANCE * shared_error
     size = max(_NOMINAL_SHARE * (1 - _NOMINAL_SHARE) / max(variance, 1e-9) - 1, 1)
     counts = np.nan_to_num(shares * n).round()
-    tails = scipy.stats.betabinom.sf(counts - 1, n, size * expected, size * (1 - expected))
+    # The lower tail of the other people, since `sf` is 1 - cdf, and so 0 below about 1e-15.
+    tails = scipy.stats.betabinom.cdf(n - counts, n, size * (1 - expected), size * expected)
     p_values = np.where(n > 0, np.clip(2 * tails, 0, 1), np.nan)
     means = rows.clip(-MAX_Z, MAX_Z).groupby(people[group.members]).mean()
     # A few people may vary less than the reference does by chance.
@@ -304,8 +308,10 @@ def _describe_group(group: Group, table: pd.DataFrame, people: pd.DataFrame) -> 
     ]
 
     def describe_outcomes(items: Sequence[str]) -> str:
-        examples = f": {format_list(items, max_count=3)}" if items else ""
-        return f"{len(items):,} of {len(rows):,} outcomes{examples}"
+        if not items:
+            return "no outcome"
+        total = format_count(len(rows), "outcome")
+        return f"{len(items):,} of {total}: {format_list(items, max_count=3)}"
 
     text = (
         f"{subject} has a shifted mean z-score in {describe_outcomes(shifts)}. It has too many "

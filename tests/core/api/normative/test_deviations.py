@@ -138,3 +138,10 @@ def test_rows_that_match_in_one_outcome_only_are_not_reused(fit):
     assert not heldout.score_deviations(fit, others).notes
     with pytest.raises(heldout.ReuseError, match="30 of the 50 rows"):
         heldout.score_deviations(fit, pd.concat([others, training[20:50]]))
+
+
+def test_p_value_of_extremes_keeps_its_precision():
+    people = pd.DataFrame({"age": np.arange(30.0), "y": np.arange(30.0) + 9})
+    fit = heldout.define_fit({"Intercept": 0, "age": 1}, outcome="y", sd=1)
+    (p_value,) = heldout.score_deviations(fit, people).groups.p_value
+    assert p_value == pytest.approx(2 * 0.025**30, rel=0.01, abs=0)
