@@ -94,8 +94,9 @@ def calibrate(
         method: For a binary outcome: "logistic" (intercept and slope), "intercept" or "isotonic".
             For a time to event, those correct the risks by the horizons. "baseline" instead
             estimates a Cox model's baseline hazard over all follow-up, and "cox" also its slope.
-            For a continuous outcome, "conformal" gives quantiles a finite-sample guarantee of
-            marginal coverage. It needs rows that the fit has not seen, and is the last calibration.
+            For a continuous outcome, "intercept" only shifts the z-scores, until the mean error
+            is 0. "conformal" gives quantiles a finite-sample guarantee of marginal coverage. It
+            needs rows that the fit has not seen, and is the last calibration.
         add: The columns of new predictors. The outcome is regressed on them and on the fit's
             linear predictor, in rows that the fit has not seen.
         categorical: The columns of `add` that are factors although they hold numbers.

@@ -9,7 +9,6 @@ from heldout.api.output import describe_missing_data
 from heldout.api.study_settings import StudySettings
 from heldout.data.roles import Roles, to_names
 from heldout.data.table import Table, read_table
-from heldout.errors import format_count
 from heldout.fitted.fit import Fit
 from heldout.registry.resolution import Spec
 from heldout.training.trained import describe_uncertainty
@@ -29,5 +28,5 @@ def fit_study(study: StudySettings, learner: Spec, data: Table) -> tuple[Fit, li
         *describe_missing_data(cohort),
         describe_uncertainty(study.uncertainty),
     ]
-    texts = [f"It was fitted to {format_count(len(cohort.rows))}.", *(note.text for note in notes)]
+    texts = [note.text for note in notes]
     return attrs.evolve(fitted, uncertainty=study.uncertainty), texts

@@ -34,7 +34,7 @@ def calibrate(
         str,
         typer.Option(
             help="logistic, intercept or isotonic; for a time to event, baseline or cox; for a "
-            "continuous outcome, conformal."
+            "continuous outcome, intercept or conformal."
         ),
     ] = "logistic",
     add: Annotated[Names, make_option("New predictors, as a,b.")] = None,

@@ -124,6 +124,19 @@ class Equation:
         terms = itertools.compress(self.terms, is_involved)
         return min((self.term_df[term] for term in terms if term in self.term_df), default=self.df)
 
+    @staticmethod
+    def format_summand(value: float, digits: int = 8) -> str:
+        """Format a number that follows another term of a sum.
+
+        Args:
+            value: The number.
+            digits: The number of significant digits.
+
+        Returns:
+            Its sign and magnitude, as in "- 4.7".
+        """
+        return f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}"
+
     @property
     def is_offset(self) -> Mask:
         """Whether each term is among `offsets`, shape (terms,)."""

@@ -74,7 +74,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
     is_aliased = np.isin(terms, list(equation.aliased)) & ~is_dropped
     is_offset = np.tile(equation.is_offset, len(equation.estimates))
     lacks_ratio = np.isin(terms, list(equation.spline_terms)) & (equation.ratio is not None)
-    is_threshold = np.isin(terms, list(equation.thresholds))
+    is_constant = np.isin(terms, ["Intercept", *equation.thresholds])
     estimate = np.where(is_aliased, np.nan, equation.estimates.ravel())
     se, reason = np.full(len(terms), np.nan), equation.reason
     if equation.df is not None and equation.df <= 0:
@@ -101,7 +101,7 @@ def _tabulate_equation(equation: Equation, fitted: OutcomeModel) -> pd.DataFrame
         if equation.ratio is not None:
             for suffix, name in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
                 table[equation.ratio + suffix] = np.exp(
-                    table[name].mask(lacks_ratio | is_threshold | is_offset)
+                    table[name].mask(lacks_ratio | is_constant | is_offset)
                 )
     if equation.labels:
         name = "cause" if equation.ratio == "hazard_ratio" else "class"
@@ -179,8 +179,7 @@ def _format_linear_predictors(equation: Equation) -> list[str]:
     for index, estimates in enumerate(equation.estimates):
         name = f"lp{index + 1}" if len(equation.estimates) > 1 else "lp"
         summands = [
-            f"{'-' if value < 0 else '+'} {abs(value):.8g}"
-            + ("" if term == "Intercept" else f" * {term}")
+            Equation.format_summand(value) + ("" if term == "Intercept" else f" * {term}")
             for term, value in zip(equation.terms, estimates, strict=True)
             if value != 0 and term not in equation.thresholds
         ]

@@ -8,18 +8,25 @@ from heldout.errors import format_count, format_list
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
 from heldout.fitted.outcome_model import OutcomeModel
 from heldout.messages import Failure
+from heldout.training.trained import Uncertainty
 
 _MAX_OUTCOME_COUNT, _MAX_TERM_COUNT = 10, 60
 
 
-def format_fit_text(models: Mapping[str, OutcomeModel], failures: Sequence[Failure]) -> str:
-    facts = (f"- {fact}" for fact in _list_facts(models, failures))
+def format_fit_text(
+    models: Mapping[str, OutcomeModel], failures: Sequence[Failure], uncertainty: Uncertainty
+) -> str:
+    facts = (f"- {fact}" for fact in _list_facts(models, failures, uncertainty))
     equations = format_equations(_select_shown(models), abbreviate=True)
     return "\n".join([_format_title(models), *facts, *equations.values()])
 
 
-def format_fit_html(models: Mapping[str, OutcomeModel], failures: Sequence[Failure]) -> str:
-    items = "".join(f"<li>{html.escape(fact)}</li>" for fact in _list_facts(models, failures))
+def format_fit_html(
+    models: Mapping[str, OutcomeModel], failures: Sequence[Failure], uncertainty: Uncertainty
+) -> str:
+    items = "".join(
+        f"<li>{html.escape(fact)}</li>" for fact in _list_facts(models, failures, uncertainty)
+    )
     parts = [f"<p><strong>{html.escape(_format_title(models))}</strong></p>", f"<ul>{items}</ul>"]
     if equations := format_equations(shown := _select_shown(models), abbreviate=True):
         text = html.escape("\n".join(equations.values()))
@@ -37,21 +44,29 @@ def _select_shown(models: Mapping[str, OutcomeModel]) -> dict[str, OutcomeModel]
 def _format_title(models: Mapping[str, OutcomeModel]) -> str:
     first = next(iter(models.values()))
     event = first.schema.outcome.event
+    label = first.learner.label
+    subject = f"Fit of {label} to" if first.has_training_range else f"The {label} model of"
     return (
-        f"Fit of {first.learner.label} to {format_list(models)}"
+        f"{subject} {format_list(models)}"
         + ("" if event is None else f" (event: {event})")
         + f" on {format_list(first.roles.predictors) or 'no predictors'}"
         + (", calibrated" if first.calibrations else "")
     )
 
 
-def _list_facts(models: Mapping[str, OutcomeModel], failures: Sequence[Failure]) -> list[str]:
+def _list_facts(
+    models: Mapping[str, OutcomeModel], failures: Sequence[Failure], uncertainty: Uncertainty
+) -> list[str]:
     shown = _select_shown(models)
     hidden = format_count(len(models) - len(shown), "more outcome")
     return [
         *(f"{name}: {model.describe_rows()}" for name, model in shown.items() if model.row_count),
         *(f"{name}: {model.coding}" for name, model in shown.items() if model.coding),
-        *(f"{name}: {note}" for name, model in shown.items() for note in model.list_notes()),
+        *(
+            f"{name}: {note}"
+            for name, model in shown.items()
+            for note in model.list_notes(uncertainty)
+        ),
         *[f"{hidden}: see `notes`"] * (len(shown) < len(models)),
         *map(str, failures),
     ]

@@ -141,9 +141,6 @@ class Fit(LearnerSource):
             build_prediction_table(model, rows, probabilities, uncertainty, interval)
             for model, rows in self._adapt_models(frame, average_over, unknown_levels).values()
         ]
-        for table, fitted in zip(tables, self.fitted.values(), strict=True):
-            if not fitted.has_training_range:
-                table.loc[:, "support"] = "unknown"
         if isinstance(data, pd.DataFrame):
             tables = [table.set_axis(data.index) for table in tables]
         return pd.concat(tables)
@@ -227,7 +224,9 @@ class Fit(LearnerSource):
     @property
     def notes(self) -> dict[str, Sequence[str]]:
         """The notes of each outcome's model, and what each calibration changed."""
-        return {name: tuple(fitted.list_notes()) for name, fitted in self.fitted.items()}
+        return {
+            name: tuple(fitted.list_notes(self.uncertainty)) for name, fitted in self.fitted.items()
+        }
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -285,8 +284,9 @@ class Fit(LearnerSource):
 
     def _as_learner(self) -> type[Learner]:
         models = list(self.fitted.values())
+        label = models[0].learner.label
         namespace = {
-            "name": f"fitted {models[0].learner.label}",
+            "name": f"fitted {label}" if models[0].has_training_range else f"{label} model",
             "outcomes": tuple({model.schema.outcome.kind for model in models}),
             "requires": models[0].learner.plugin.requires,
             "models": self.fitted,
@@ -296,10 +296,10 @@ class Fit(LearnerSource):
         return type(FitLearner)("FitLearner", (FitLearner,), namespace)  # type: ignore[misc, no-any-return]
 
     def __repr__(self) -> str:
-        return format_fit_text(self.fitted, self.failures)
+        return format_fit_text(self.fitted, self.failures, self.uncertainty)
 
     def _repr_html_(self) -> str:
-        return format_fit_html(self.fitted, self.failures)
+        return format_fit_html(self.fitted, self.failures, self.uncertainty)
 
 
 def select_continuous(fit: Fit, caller: str) -> Fit:

@@ -37,6 +37,7 @@ from heldout.training.levels import TrainingLevels, compute_level_proportions
 from heldout.training.trained import Trained, Uncertainty
 
 AVERAGE_LEVEL = "(average)"
+_UNKNOWN_RANGE_NOTE = "the fit has no record of its predictors' ranges, so `support` is unknown"
 
 
 @savable("outcome_model")
@@ -209,7 +210,23 @@ class OutcomeModel:
 
     def find_outside(self, x: Features) -> Mask | None:
         """Return the mask of rows outside the training range, or None if that is unknown."""
-        return self.training_range.find_outside(x) if self.has_training_range else None
+        if not self.has_training_range:
+            return None
+        masks = [self.training_range.find_outside(x), *self.find_new_levels(x).values()]
+        return np.asarray(np.any(masks, axis=0))
+
+    def find_new_levels(self, x: Features) -> dict[str, Mask]:
+        """Return each factor's mask of rows whose level neither training nor calibration had."""
+        masks = {}
+        for column, fitted, codes in zip(
+            self.schema.columns, self.model_columns, x.values.T, strict=True
+        ):
+            if column.levels and fitted.levels and column.name not in self.group_columns:
+                averaged = [
+                    code for code, label in enumerate(column.levels) if label == AVERAGE_LEVEL
+                ]
+                masks[column.name] = (codes >= len(fitted.levels)) & ~np.isin(codes, averaged)
+        return masks
 
     def check_levels(self, x: Features) -> None:
         """Raise `DataError` if a row has a level without training rows."""
@@ -297,10 +314,10 @@ class OutcomeModel:
         fit_notes = tuple(dict.fromkeys([*self.model.fit_notes, *notes]))
         return attrs.evolve(self, model=attrs.evolve(self.model, fit_notes=fit_notes))
 
-    def list_notes(self, uncertainty: Uncertainty = "total") -> list[str]:
+    def list_notes(self, uncertainty: Uncertainty) -> list[str]:
         """Return the model's notes, then what each calibration changed."""
         changes = (note for step in self.calibrations for note in step.list_notes(uncertainty))
-        unknown = ["`support` is unknown, as the training range is"] * (not self.has_training_range)
+        unknown = [_UNKNOWN_RANGE_NOTE] * (not self.has_training_range)
         return [*self.model.notes(), *unknown, *changes]
 
     def select_guards(self) -> list[ReuseGuard]:

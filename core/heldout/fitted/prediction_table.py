@@ -89,6 +89,8 @@ def build_prediction_table(
     for known in fitted.averaged_columns:
         text = f"{known.name} is not a level of the fit, so the prediction is averaged over those"
         reader.add_note(np.flatnonzero(find_unknown_rows(known, x) & is_valid), known.name, text)
+    for name, is_new in fitted.find_new_levels(x).items():
+        reader.add_note(np.flatnonzero(is_new & is_valid), name, f"{name} is new to the fit")
     warn_of_unknown_levels(describe_unknown_levels(fitted.averaged_columns, x))
     table = pd.DataFrame(outcome.tabulate_prediction(prediction, quantiles))
     if outcome.has_classes and not fitted.has_training_range:  # `support` cannot flag these rows
@@ -107,7 +109,8 @@ def build_prediction_table(
         table["z"] = prediction.z(np.where(is_impossible, np.nan, y))
         table["centile"] = scipy.special.ndtr(table["z"])
     table = table.set_axis(np.flatnonzero(is_valid)).reindex(frame.index)
-    support = np.where(is_valid, fitted.training_range.find_outside(x), 2)
+    is_outside = fitted.find_outside(x)
+    support = np.where(is_valid, 2 if is_outside is None else is_outside, 2)
     leading = {
         "row": frame.index,
         **read_identifiers(frame, fitted.roles.id, slice(None)),

@@ -265,7 +265,8 @@ class CoxModel(RegressionModel):
         baselines = [baseline.anonymize(self.horizons) for baseline in self._baselines]
         suffixes, labels = [""] if len(means) == 1 else ["1", "2"], _format_strata(self.terms)
         lines = [
-            f"hr{s} = exp(lp{s} {-mean:+.8g})" for s, mean in zip(suffixes, means, strict=True)
+            f"hr{s} = exp(lp{s} {heldout.Equation.format_summand(-mean)})"
+            for s, mean in zip(suffixes, means, strict=True)
         ]
         if labels and self.terms.formula is not None:
             stratifiers = parse_formula(self.terms.formula.text).stratifiers

@@ -212,3 +212,26 @@ def test_notes_say_what_calibration_changed(roles, method):
         assert note.endswith(f"by {slope:.2f} (1 is no change), and added {intercept:+.2f}")
     else:
         assert note.startswith("calibration multiplied the log probabilities by")
+
+
+def test_intercept_method_adds_the_mean_error_to_a_linear_model():
+    data = simulate_cohort()
+    fit = heldout.define_fit({"Intercept": 70, "age": 0.8}, outcome="sbp", sd=7)
+    before, after = (
+        f.predict(data) for f in (fit, heldout.calibrate(fit, data, method="intercept"))
+    )
+    shift = (data.sbp - before.mean).mean()
+    for level in (0.05, 0.5, 0.9):
+        np.testing.assert_allclose(after.quantile(level), before.quantile(level) + shift)
+    with pytest.raises(heldout.DataError, match="no shift within 16 sd"):
+        heldout.calibrate(fit, data.assign(sbp=10 * data.sbp), method="intercept")
+
+
+def test_intercept_method_matches_the_weighted_mean_of_counts():
+    train, rows = (simulate_cohort(seed=seed) for seed in (0, 1))
+    rng = np.random.default_rng(0)
+    train["count"], rows["count"] = rng.poisson(5 * train.p), rng.poisson(8 * rows.p)
+    fit = heldout.fit("poisson", train, outcome="count", predictors=["age"])
+    calibrated = heldout.calibrate(fit, rows.assign(w=rows.p), method="intercept", weights="w")
+    errors = calibrated.predict(rows).mean - rows["count"]
+    assert np.average(errors, weights=rows.p) == pytest.approx(0, abs=1e-6)

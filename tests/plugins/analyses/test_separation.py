@@ -37,7 +37,7 @@ def test_only_separating_term_is_named(settings):
     (term,) = fitted.model.build_equation().separated
     assert term.startswith("site[")
     assert term.endswith("c]")
-    assert f"the term {term!r}" in fitted.list_notes()[0]
+    assert f"the term {term!r}" in fitted.list_notes("total")[0]
 
 
 def test_complete_separation_names_the_predictor():

@@ -9,6 +9,7 @@ import scipy
 
 from heldout.arrays import Array, Index
 from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.equation import Equation
 from heldout.contracts.scored import Scored
 from heldout.distributions.bernoulli import CLIP_EPSILON, Bernoulli
 from heldout.distributions.predictive import Distribution
@@ -34,16 +35,19 @@ class LogisticCalibrator(Calibrator):
         return cls(float(shift - tilt * recalibration.centre), 1 + tilt)
 
     def format_equation(self, outputs: Sequence[str]) -> list[str]:
+        slope = "+" if self.slope == 1 else f"{Equation.format_summand(self.slope)} *"
         return [
-            f"{risk} = 1 / (1 + exp(-({self.intercept:.8g} {self.slope:+.8g} * "
+            f"{risk} = 1 / (1 + exp(-({self.intercept:.8g} {slope} "
             f"logit(clip({risk}, {CLIP_EPSILON:g}, 1 - {CLIP_EPSILON:g})))))"
             for risk in outputs
         ]
 
     def describe(self) -> str:
+        if self.slope == 1:
+            return f"added {self.intercept:+z.2f} to the log odds"
         return (
             f"multiplied the log odds by {self.slope:.2f} (1 is no change), and added "
-            f"{self.intercept:+.2f}"
+            f"{self.intercept:+z.2f}"
         )
 
     def apply(self, prediction: Distribution) -> Distribution:

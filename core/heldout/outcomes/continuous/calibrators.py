@@ -9,11 +9,14 @@ import scipy
 
 from heldout.arrays import Array, Index
 from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.equation import Equation
+from heldout.contracts.scored import Scored
 from heldout.distributions.bounded import Bounded
 from heldout.distributions.discrete import Discrete, DiscreteTransformed
 from heldout.distributions.predictive import Concatenation, Distribution
 from heldout.distributions.shash import Shash, ShashTransformed
 from heldout.distributions.tweedie import Semicontinuous, SemicontinuousTransformed
+from heldout.errors import DataError
 from heldout.state import savable
 from heldout.stats.quadrature import compute_normal_nodes
 from heldout.stats.quantiles import compute_weighted_quantiles
@@ -24,6 +27,7 @@ _SHIFT_PRIOR_ODDS = 4  # that there is any shift
 _SHIFT_PRIOR_VARIANCE = 0.5
 _SCALE_PRIOR_ROWS, _MIN_SCALE_PRIOR_ROWS = 20, 3
 _SHAPE_PRIOR_SD = 0.1
+_SHIFT_BRACKETS = (1, 4, 16)  # in standard deviations
 
 
 @savable("shash_calibrator")
@@ -72,14 +76,37 @@ class ShashCalibrator(Calibrator):
         return cls._from_moments(float(shift), float(scale), shape[0], np.exp(shape[1]))
 
     @classmethod
+    def fit_shift(cls, rows: Scored, group: str) -> Self:
+        """Shift the z-scores so that the weighted means of predictions and outcomes are equal."""
+
+        def compute_bias(shift: float) -> float:
+            assert rows.distribution is not None
+            means = cls(shift, 1.0, 0.0, 1.0).apply(rows.distribution).mean
+            return float(rows.weights.mean(means - rows.y)[0])
+
+        for limit in _SHIFT_BRACKETS:
+            if compute_bias(-limit) < 0 < compute_bias(limit):
+                return cls(
+                    scipy.optimize.brentq(compute_bias, -limit, limit, xtol=1e-9), 1.0, 0.0, 1.0
+                )
+        raise DataError(
+            f"With method='intercept', no shift within {_SHIFT_BRACKETS[-1]} sd gives the mean "
+            f"outcome of the rows{group}. Check the outcome's units, or use the default `method`."
+        )
+
+    @classmethod
     def _from_moments(cls, mean: float, sd: float, epsilon: float, delta: float) -> Self:
         unit_mean, unit_sd = _compute_unit_moments(epsilon, delta)
         sigma = sd / unit_sd
         return cls(*map(float, (mean - sigma * unit_mean, sigma, epsilon, delta)))
 
     def format_equation(self, outputs: Sequence[str]) -> list[str]:
-        shape = f"sinh((asinh(z) {self.epsilon:+.8g}) / {self.delta:.8g})"
-        return [f"quantile(z) = quantile({self.mu:.8g} + {self.sigma * self.delta:.8g} * {shape})"]
+        shape = f"sinh((asinh(z) {Equation.format_summand(self.epsilon)}) / {self.delta:.8g})"
+        term = "z" if self._is_shift else f"{self.sigma * self.delta:.8g} * {shape}"
+        return [
+            "# On the right, quantile is the preceding definition.",
+            f"quantile(z) = quantile({self.mu:.8g} + {term})",
+        ]
 
     def apply(self, prediction: Distribution) -> Distribution:
         if isinstance(prediction, Concatenation):
@@ -94,13 +121,19 @@ class ShashCalibrator(Calibrator):
         return ShashTransformed(prediction, shape)
 
     def describe(self) -> str:
+        if self._is_shift:
+            return f"moved the predictions by {self.mu:+z.2f} sd"
         unit_mean, unit_sd = _compute_unit_moments(self.epsilon, self.delta)
         return (
-            f"moved the predictions by {self.mu + self.sigma * unit_mean:+.2f} sd, multiplied "
+            f"moved the predictions by {self.mu + self.sigma * unit_mean:+z.2f} sd, multiplied "
             f"their spread by {self.sigma * unit_sd:.2f}, and gave them a skew of "
-            f"{self.epsilon:+.2f} (0 is no change) and a tail weight of {self.delta:.2f} (1 is no "
+            f"{self.epsilon:+z.2f} (0 is no change) and a tail weight of {self.delta:.2f} (1 is no "
             "change)"
         )
+
+    @property
+    def _is_shift(self) -> bool:
+        return (self.sigma, self.epsilon, self.delta) == (1, 0, 1)
 
     def _build_distribution(self, row_count: int) -> Shash:
         return Shash(*(np.full(row_count, value) for value in attrs.astuple(self)))

@@ -51,7 +51,11 @@ class ContinuousOutcome(OutcomeType):
     calibration_tests = ZScoreTests()
     allows_points = has_centiles = True
     has_classes = False
-    calibration_methods = ("logistic", "conformal")  # the first is `calibrate`'s default
+    calibration_methods = (
+        "logistic",
+        "intercept",
+        "conformal",
+    )  # the first is `calibrate`'s default
     report_sections: ClassVar = {
         "Calibration": ("centiles", "worm", "coverage"),
         "Outcomes against predictions": ("predictions",),
@@ -140,6 +144,8 @@ class ContinuousOutcome(OutcomeType):
         check_counts(rows.distribution, rows.y, self.name)
         if method == "conformal":
             return ConformalCalibrator.fit(rows, group)
+        if method == "intercept":
+            return ShashCalibrator.fit_shift(rows, group)
         z = randomize_jitter(rows.distribution).z(rows.y)
         return ShashCalibrator.fit(z, rows.weights.matrix[0], rows.design.cluster)
 

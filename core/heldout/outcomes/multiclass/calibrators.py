@@ -56,7 +56,9 @@ class SoftmaxCalibrator(Calibrator):
         return lines + _format_normalization(outputs)
 
     def describe(self) -> str:
-        shifts = ", ".join(f"{shift:+.2f}" for shift in self.intercepts - self.intercepts.mean())
+        shifts = ", ".join(f"{shift:+z.2f}" for shift in self.intercepts - self.intercepts.mean())
+        if self.slope == 1:
+            return f"added {shifts} to the log probabilities of the classes, in order"
         return (
             f"multiplied the log probabilities by {self.slope:.2f} (1 is no change), and added "
             f"{shifts} to those of the classes, in order"

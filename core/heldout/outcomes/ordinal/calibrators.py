@@ -9,6 +9,7 @@ import scipy
 
 from heldout.arrays import Array, Mask
 from heldout.contracts.calibrator import Calibrator
+from heldout.contracts.equation import Equation
 from heldout.contracts.scored import Scored
 from heldout.distributions.bernoulli import CLIP_EPSILON, Bernoulli
 from heldout.distributions.categorical import Categorical
@@ -88,15 +89,19 @@ class CumulativeLogitCalibrator(Calibrator):
             for k in cuts
         ]
         for k, row in zip(cuts, matrix, strict=True):
-            summands = " ".join(f"{v:+.8g} * logit{j}" for j, v in zip(cuts, row, strict=True))
+            summands = " ".join(
+                f"{Equation.format_summand(v)} * logit{j}" for j, v in zip(cuts, row, strict=True)
+            )
             lines.append(f"cut{k} = 1 / (1 + exp(-({self.intercept:.8g} {summands})))")
         return lines + _format_differences(outputs)
 
     def describe(self) -> str:
+        if self.slope == 1 and all(factor == 1 for factor in self.gap_factors):
+            return f"added {self.intercept:+z.2f} to the log odds of every cut"
         factors = ", ".join(f"{factor:.2f}" for factor in self.gap_factors)
         return (
             f"multiplied the mean log odds of the cuts by {self.slope:.2f} (1 is no change), and "
-            f"added {self.intercept:+.2f}"
+            f"added {self.intercept:+z.2f}"
         ) + f"; it multiplied the gaps between the cuts by {factors}" * bool(factors)
 
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from heldout import Equation
 from heldout_plugins.learners.formulas.fitted import FittedFormula
 from heldout_plugins.learners.formulas.parsing import parse_formula, split_call
 from heldout_plugins.learners.formulas.transforms import State
@@ -20,13 +21,17 @@ def list_definitions(formula: FittedFormula) -> list[str]:
     parsed = parse_formula(formula.text)
     for offset in parsed.offsets:
         lines.append(f"{offset} = {split_call(offset, formula.text)[2]}")
+    if re.search(r"\bI\(.*\^", formula.text):
+        lines.append("# I(a) is a, in which ^ raises a number to a power.")
     if any(len(term.factors) > 1 for term in parsed.terms):
         lines.append("# a:b is the product of a and b.")
     return lines
 
 
 def _parenthesize(expression: str) -> str:
-    return expression if re.fullmatch(r"\w+|`[^`]*`", expression) else f"({expression})"
+    return (
+        expression if re.fullmatch(r"\w+(\([^()]*\))?|`[^`]*`", expression) else f"({expression})"
+    )
 
 
 def _define_transform(call: str, function: str, argument: str, state: State) -> list[str]:
@@ -35,7 +40,7 @@ def _define_transform(call: str, function: str, argument: str, state: State) -> 
         return _define_restricted_spline(call, x, state["knots"])
     if function in ("center", "scale", "standardize"):
         divisor = "" if state["scale"] is None else f" / {state['scale']:.10g}"
-        return [f"{call} = ({x} {-(state['center'] or 0):+.10g}){divisor}"]
+        return [f"{call} = ({x} {Equation.format_summand(-(state['center'] or 0), 10)}){divisor}"]
     values = ", ".join(
         f"{name}={np.asarray(value).tolist()}" for name, value in state.items() if value is not None
     )
@@ -44,7 +49,7 @@ def _define_transform(call: str, function: str, argument: str, state: State) -> 
 
 def _define_restricted_spline(call: str, x: str, knots: list[float]) -> list[str]:
     *inner, penultimate, last = knots
-    cubics = [f"max({x} {-knot:+.10g}, 0)**3" for knot in knots]
+    cubics = [f"max({x} {Equation.format_summand(-knot, 10)}, 0)**3" for knot in knots]
     lines = [f"{call}[1] = {x}  # the knots are {', '.join(f'{knot:.10g}' for knot in knots)}"]
     for index, knot in enumerate(inner):
         gap = last - penultimate

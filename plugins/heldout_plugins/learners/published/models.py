@@ -90,7 +90,11 @@ class PublishedCoxModel(PublishedModel):
     def build_equation(self) -> heldout.Equation:
         baseline, times = self.baseline.anonymize(self.horizons), np.array(self.horizons, float)
         risks = baseline.compute_risks(np.zeros((len(times), 1)), times)
-        steps = [f"hr = exp(lp {-self.centre:+.8g})" if self.centre else "hr = exp(lp)"]
+        steps = [
+            f"hr = exp(lp {heldout.Equation.format_summand(-self.centre)})"
+            if self.centre
+            else "hr = exp(lp)"
+        ]
         for time, risk in zip(times, risks, strict=True):
             steps.append(f"S0({time:g}) = {1 - risk:.10g}  # the baseline survival")
             steps.append(f"risk({time:g}) = 1 - S0({time:g}) ** hr")
