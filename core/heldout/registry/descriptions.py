@@ -83,7 +83,8 @@ def describe_plugin[T: Plugin](labelled: LabelledPlugin[T] | None) -> dict[str, 
     return {
         "label": labelled.label,
         "name": plugin.name,
-        "title": get_title(type(plugin)),
+        # An adapter sets the title of the plugin that it wraps on its instance.
+        "title": get_title(type(plugin)) or getattr(plugin, "__dict__", {}).get("title", ""),
         "distribution": entry and entry.distribution,
         "version": entry and entry.version,
         "summary": _get_summary(type(plugin)),

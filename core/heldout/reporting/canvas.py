@@ -122,6 +122,9 @@ def add_legend(figure: Figure, entries: dict[str, dict[str, Any]]) -> None:
     figure.legend(
         lines, names, loc="outside upper center", ncols=ncols, frameon=False, fontsize=8.5
     )
+    if note := figure.get_suptitle():  # an earlier note, which the legend would overlap
+        figure.suptitle("").set_in_layout(False)
+        add_note(figure, note)
 
 
 def add_note(figure: Figure, text: str) -> None:

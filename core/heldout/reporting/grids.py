@@ -101,7 +101,7 @@ def build_footnotes(table: pd.DataFrame, *key_columns: str) -> Iterator[Bullets]
             for name in key_columns
             if rows[name].nunique() < table[name].nunique()
         ]
-        prefix = " / ".join(key_labels) or ("All" if len(table) > 1 else "")
+        prefix = " / ".join(key_labels) or ("Throughout" if len(table) > 1 else "")
         notes.append(f"{prefix}: {note}" if prefix else str(note))
     if notes:
         yield Bullets(notes, is_footnote=True)

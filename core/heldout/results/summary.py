@@ -17,7 +17,8 @@ def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator
     """Yield any effects, findings, scores and the other tables' names. `limit` bounds each list."""
     yield Heading(f"{view.outcome.name}: {view.outcome.kind} outcome")
     yield " ".join([describe_sample(view), *view.get_notes("data", "event")])
-    yield from build_effects_summary(view, limit * _EFFECT_ROWS_PER_UNIT)
+    yield from (effects := list(build_effects_summary(view, limit * _EFFECT_ROWS_PER_UNIT)))
+    yield from [Heading("Findings")] * bool(effects and findings)
     yield truncate_list(findings, limit, "in the report")
     if notes := view.get_notes("data", "reuse", "caveat", "flow"):
         yield truncate_list(notes, limit, "in `notes`")

@@ -23,11 +23,13 @@ from heldout_plugins.learners.adjustment.likelihoods import build_partial_likeli
 from heldout_plugins.learners.adjustment.procedure import fit_slopes, separate_copies
 
 _MIN_EVENTS_PER_PARAMETER = 10
-_SIZE_TEXT = (
-    "Parameters are counted before any selection. Events are the rows of the rarer class, a "
-    "cause's events over all follow-up in a Cox model, or all the rows of a continuous outcome. "
-    "For proportional odds they are the rows times 1 minus the sum of the cubed class proportions."
-)
+_EVENT_DEFINITIONS = {
+    "continuous": "all the rows",
+    "survival": "a cause's events over all follow-up in a Cox model, and otherwise the rows of the "
+    "rarer class by the horizon",
+    "ordinal": "the rows of the rarer class or, for proportional odds, the rows times 1 minus the "
+    "sum of the cubed class proportions",
+}
 _SLOPE_METHODS = (
     "A Cox model's calibration slope over all follow-up was corrected for optimism by Harrell's "
     "bootstrap."
@@ -88,7 +90,9 @@ class Selection(heldout.Analysis):
         sizes, selection = view.tables["model_size"], view.tables["selection"]
         if sizes.empty:
             return None
-        blocks: list[Any] = [reporting.Heading(cls.title), _SIZE_TEXT, _build_grid(view, sizes, 1)]
+        events = _EVENT_DEFINITIONS.get(view.outcome.kind, "the rows of the rarer class")
+        text = f"Parameters are counted before any selection. Events are {events}."
+        blocks: list[Any] = [reporting.Heading(cls.title), text, _build_grid(view, sizes, 1)]
         methods = []
         if sizes["shrinkage"].notna().any():
             methods.append(

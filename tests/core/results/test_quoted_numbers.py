@@ -445,7 +445,9 @@ def check_given_thresholds(scope, values):
     assert list(map(float, values.split(", "))) == THRESHOLDS[: 1 + scope.case.is_weighted]
 
 
-@register_sentence("The threshold is the training prevalence, {low}(?: to {high})?")
+@register_sentence(
+    "The threshold is the training (?:prevalence|risk by [a-z]+ horizon), {low}(?: to {high})?"
+)
 def check_default_threshold(scope, low, high):
     case = scope.case
     repeats = (rows for horizon in case.horizons for rows in case.list_repeats(horizon=horizon))

@@ -30,7 +30,7 @@ _FIGURES: dict[str, tuple[str, Callable[[ResultView], Any], str]] = {
     "roc": (
         "roc",
         lambda view: plots.plot_roc(view),
-        "ROC curves. Over several folds, each is the average of the folds' curves.",
+        "ROC curves.",
     ),
     "precision_recall": (
         "precision_recall",
@@ -119,9 +119,16 @@ class Curves(Analysis):
                 table, draw, caption = _FIGURES[name]
                 if len(view.tables[table]):
                     figures[name] = Plot(
-                        caption + _describe_absent_curves(view, name), partial(draw, view)
+                        caption + _describe_folds(view, name) + _describe_absent_curves(view, name),
+                        partial(draw, view),
                     )
         return Section(figures=figures, blocks=contents)
+
+
+def _describe_folds(view: ResultView, figure: str) -> str:
+    predictions = view.tables["predictions"]
+    is_averaged = figure == "roc" and "fold" in predictions and predictions["fold"].nunique() > 1
+    return " Each is the average of the folds' curves." * is_averaged
 
 
 def _describe_absent_curves(view: ResultView, figure: str) -> str:

@@ -111,8 +111,10 @@ def plot_confusion(view: ResultView) -> Figure:
         for (row, column), value in np.ndenumerate(percentages):
             if np.isfinite(value) and len(labels) <= _MAX_ANNOTATED_CLASSES:
                 colour = "white" if value > 55 else "black"
-                panel.text(column, row, f"{value:.0f}", ha="center", va="center", size=8, c=colour)
-    canvas.set_axis_labels(figure, "Most probable class", "Observed class")
+                panel.text(column, row, f"{value:.0f}%", ha="center", va="center", size=8, c=colour)
+    canvas.set_axis_labels(
+        figure, "Most probable class, as % of the observed class", "Observed class"
+    )
     return figure
 
 

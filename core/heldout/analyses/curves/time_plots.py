@@ -1,5 +1,7 @@
 """Plots over follow-up time."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -8,7 +10,7 @@ from heldout.analyses.view import ResultView
 from heldout.reporting import canvas, facets
 
 _QUARTILE_COLOURS = ("#5ab769", "#21918c", "#3b528b", "#440154")
-_AT_RISK_COLUMN_COUNT = 5
+_AT_RISK_INTERVAL_COUNTS = (4, 5)
 
 
 def plot_incidence(view: ResultView) -> Figure:
@@ -17,7 +19,9 @@ def plot_incidence(view: ResultView) -> Figure:
     figure, panels = facets.create_facets(parts, column_count, size=(3.3, 3.3), sharex=False)
     # Tied risks stay together, which can leave fewer groups than quartiles.
     has_quartiles = all(table["group"].nunique() == 4 for table in parts.values())
-    noun, styles = "Quartile" if has_quartiles else "Risk group", {}
+    noun = "Quartile" if has_quartiles else "Risk group"
+    styles: dict[str, dict[str, Any]] = {}
+    key: dict[str, dict[str, Any]] = {"Observed": {"color": canvas.GREY}}
     for panel, _, table in panels:
         for index, (_, rows) in enumerate(table.groupby("group")):
             colour = _QUARTILE_COLOURS[index]
@@ -27,12 +31,16 @@ def plot_incidence(view: ResultView) -> Figure:
             marker = "o" if len(predicted) < len(rows) else ""  # known only at some times
             line_style = {"ls": "" if marker else "--", "marker": marker, "ms": 4, "mfc": "none"}
             panel.plot(predicted["time"], predicted["predicted"], c=colour, lw=1.1, **line_style)  # type: ignore[arg-type]
+            key["Predicted, at one time" if marker else "Predicted"] = {
+                "color": canvas.GREY,
+                **line_style,
+            }
         _draw_at_risk_counts(panel, table)
     canvas.set_axis_labels(
         figure, _get_time_label(view) + ", with numbers at risk", "Cumulative incidence"
     )
     figure.axes[0].xaxis.labelpad = 46  # a lone panel's label lies below the counts
-    canvas.add_legend(figure, styles)
+    canvas.add_legend(figure, styles | key)
     return figure
 
 
@@ -57,8 +65,13 @@ def plot_over_time(view: ResultView) -> Figure:
 def _draw_at_risk_counts(panel: Axes, table: pd.DataFrame) -> None:
     """Put a row of counts for each group under the tick labels."""
     all_times = table["time"].unique()
-    times = all_times[:: max((len(all_times) - 1) // (_AT_RISK_COLUMN_COUNT - 1), 1)]
-    panel.set_xticks(times, [f"{time:,.7g}" for time in times])
+    # Counts are stored at equal steps, so take the division whose labels are shortest.
+    divisions = [
+        all_times[:: max((len(all_times) - 1) // count, 1)] for count in _AT_RISK_INTERVAL_COUNTS
+    ]
+    times = min(divisions, key=lambda times: max(len(f"{time:.7g}") for time in times))
+    number_format = ",.0f" if times[-1] >= 100 * len(times) else ",.7g"
+    panel.set_xticks(times, [format(time, number_format) for time in times])
     for index, (_, rows) in enumerate(table[table["time"].isin(times)].groupby("group")):
         for time, count in zip(rows["time"], rows["at_risk"], strict=True):
             panel.annotate(

@@ -140,20 +140,23 @@ def _attach_metrics(view: ResultView) -> dict[str, Tables]:
 
 
 def _describe_calibration(view: ResultView) -> Iterator[str]:
-    unflagged, imprecision = [], dict[str, None]()
+    unflagged, imprecision, scope = [], dict[str, None](), get_prediction_scope(view.study)
+    suffix = f" ({scope} predictions, not the corrected scores)" if scope else ""
     for label, tables in view.reports.items():
         table = tables["findings"]
         findings = table.loc[table["kind"].isin(["miscalibration", "possible"]), "finding"]
         imprecision |= dict.fromkeys(table.loc[table["kind"] == "imprecision", "finding"])
         if len(findings):
-            yield join_findings(label, findings.tolist(), "Its diagnostics show")
+            yield join_findings(label + suffix, findings.tolist(), "Its diagnostics show")
         elif (table["kind"] == "none").any():
             unflagged.append(label)
-    if get_prediction_scope(view.study):  # there are no test rows, and intervals give the precision
+    if scope:  # there are no test rows, and intervals give the precision
         return
     yield from imprecision
     if unflagged:
-        yield f"No miscalibration was found in {format_list(unflagged)}. That is not proof of none."
+        names = format_list(unflagged)
+        names = f"any of {names}" if len(unflagged) > 1 else names
+        yield f"No miscalibration was found in {names}. That is not proof of none."
 
 
 def _build_blocks(view: ResultView) -> Iterator[Block]:

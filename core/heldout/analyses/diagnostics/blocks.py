@@ -14,14 +14,14 @@ from heldout.reporting.grids import (
     pivot_estimates,
     transpose_grid,
 )
-from heldout.reporting.titles import CodeNames, Titles
+from heldout.reporting.titles import Titles
 
 _MAX_ROWS = 40
 _MAX_LIST_ITEMS = 12
 # With more outcomes, a summary has one row for each in place of the four tables.
 _MAX_DETAILED_OUTCOMES = 3
 _MAX_RANKING_SCORES = 2
-# A summary that has room for fewer rows of each table omits the tables.
+# A summary that has room for fewer rows of each table omits `conditional` and `tail`.
 _MIN_FOUR_TABLE_ROWS = 6
 _TABLE_NAMES = ("overall", "marginal", "conditional", "tail")
 _LOCATION_TEXT = "The rest is in `findings`, `overall`, `marginal`, `conditional` and `tail`."
@@ -39,7 +39,7 @@ _UNADJUSTED_P_COLUMNS = ["location_p", "scale_p"]
 
 def build_report_summary(tables: Tables, label: str, limit: int) -> Iterator[Block]:
     """Yield a report as it is printed. `limit` bounds the lists and the tables' rows."""
-    titles, suffix = CodeNames(), f" ({label})" if label else ""
+    titles, suffix = Titles.from_plugins("metric"), f" ({label})" if label else ""
     yield _build_heading(tables, label)
     if tables["overall"]["outcome"].nunique() > _MAX_DETAILED_OUTCOMES:
         yield from _build_ranking(tables, titles, 2 * limit)
@@ -49,14 +49,15 @@ def build_report_summary(tables: Tables, label: str, limit: int) -> Iterator[Blo
     elif limit >= _MIN_FOUR_TABLE_ROWS:
         yield build_finding_list(tables, limit)
         yield from build_four_tables(tables, titles, suffix, 1, limit)
-        yield from _build_interval_blocks(tables, titles, 2 * limit)
+        yield from _build_interval_blocks(tables, titles, 4 * limit)
     else:
         yield build_finding_list(tables, 2 * limit)
         if len(tables["metrics"]):
-            overall = {**tables, "subgroups": tables["subgroups"].head(0)}
-            yield from _build_interval_blocks(overall, titles, 8 * limit)
+            yield from _build_interval_blocks(tables, titles, 6 * limit, limit + 1)
         else:
-            yield from build_four_tables(tables, titles, suffix, 1, 2 * limit, ["overall"])
+            yield from build_four_tables(
+                tables, titles, suffix, 1, 2 * limit, ["overall", "marginal"]
+            )
         yield _LOCATION_TEXT
     yield Heading("Notes")
     yield _build_note_list(tables, min(limit + 2, 5))
@@ -156,10 +157,14 @@ def _build_ranking(tables: Tables, titles: Titles, max_rows: int) -> Iterator[Bl
     yield build_grid(rows.reset_index(), titles)
 
 
-def _build_interval_blocks(tables: Tables, titles: Titles, max_rows: int) -> Iterator[Block]:
+def _build_interval_blocks(
+    tables: Tables, titles: Titles, max_rows: int, max_group_count: int | None = None
+) -> Iterator[Block]:
     if len(tables["metrics"]):
         subgroups = tables["subgroups"]
         subgroups = subgroups.assign(group=subgroups["by"] + " = " + subgroups["group"])
+        groups = subgroups["group"].unique()
+        subgroups = subgroups[subgroups["group"].isin(shown := groups[:max_group_count])]
         parts = [t for t in (tables["metrics"].assign(group="all"), subgroups) if len(t)]
         rows = pd.concat(parts, ignore_index=True).dropna(subset="estimate")
         rows = _sort_worst_first(rows.assign(metric=rows["metric"].map(titles.get)), tables)
@@ -170,6 +175,8 @@ def _build_interval_blocks(tables: Tables, titles: Titles, max_rows: int) -> Ite
         yield grid.head(max_rows)
         if len(grid.rows) > max_rows:
             yield f"These are the first {max_rows} of {len(grid.rows):,} rows; see `metrics`."
+        if len(shown) < len(groups):
+            yield f"These are the first {len(shown)} of {len(groups):,} groups; see `subgroups`."
 
 
 def _build_table_blocks(
@@ -190,7 +197,9 @@ def _build_table_blocks(
     columns = [*keys, *rows.columns.drop([*keys, "note"])]
     cells = rows[columns].astype(dict.fromkeys(keys, str)).rename(columns=_COLUMN_ABBREVIATIONS)
     grid = build_grid(cells, titles.extend(_TITLES), len(keys))
-    is_transposed = keys == ["group"] and len(table) <= 6 and len(columns) <= max_rows
+    is_transposed = (
+        keys == ["group"] and len(rows) <= 6 and (len(rows) > 1 or len(columns) <= max_rows)
+    )
     yield transpose_grid(grid) if is_transposed else grid
     if len(rows) < len(table):
         yield f"These are the {criterion} of the {len(table):,} rows of `{name}`."

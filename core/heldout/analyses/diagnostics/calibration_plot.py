@@ -22,6 +22,8 @@ _STATISTICS = {
 }
 # The tallest bar of the histogram, as a proportion of the axis.
 _HISTOGRAM_HEIGHT = 0.12
+# The approximate extent of the statistics, as proportions of a panel.
+_TEXT_WIDTH, _LINE_HEIGHT = 0.65, 0.055
 
 
 def plot_calibration(reports: Mapping[str, Tables], labels: Sequence[str]) -> Figure:
@@ -66,7 +68,9 @@ def _draw_estimates(panel: Axes, tables: Tables, colour: str) -> float:
     for is_final, rows in groups.groupby("is_final"):
         style: Any = {"marker": "o"} if is_final else {"marker": "^", "mfc": "white"}
         panel.plot(rows["predicted"], rows["observed"], ls="", ms=3.5, color=colour, **style)
-    return float(np.nanmax([0, *groups["predicted"], *upper, *curve["predicted"]]))
+    return float(
+        np.nanmax([0, *groups["predicted"], *upper, *curve["predicted"], *curve["observed"]])
+    )
 
 
 def _compute_group_limits(groups: pd.DataFrame) -> tuple[Array, Array]:
@@ -102,6 +106,13 @@ def _draw_statistics(panel: Axes, tables: Tables) -> None:
     if tables["calibration_curve"].empty:
         lines.append("No smooth curve could be fitted")
     box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-    panel.text(
-        0.03, 0.99, "\n".join(lines), transform=panel.transAxes, va="top", size=7.5, bbox=box
-    )
+    # The text goes in the corner, upper left or lower right, that the groups' limits avoid more.
+    groups, limit = tables["calibration"], panel.get_xlim()[1]
+    lower, upper = (values / limit for values in _compute_group_limits(groups))
+    x, height = groups["predicted"].to_numpy() / limit, _LINE_HEIGHT * len(lines)
+    upper_count = np.count_nonzero((x < _TEXT_WIDTH) & (upper > 1 - height))
+    lower_count = np.count_nonzero((x > 1 - _TEXT_WIDTH) & (lower < _HISTOGRAM_HEIGHT + height))
+    position: Any = {"x": 0.03, "y": 0.99, "va": "top"}
+    if lower_count < upper_count:
+        position = {"x": 0.99, "y": _HISTOGRAM_HEIGHT + 0.03, "va": "bottom", "ha": "right"}
+    panel.text(s="\n".join(lines), transform=panel.transAxes, size=7.5, bbox=box, **position)

@@ -18,6 +18,7 @@ from heldout.reporting import canvas
 _DEFAULT_CENTILES = (3, 10, 25, 50, 75, 90, 97)
 _PANEL_SIZE = (3.7, 3.0)
 _MAX_SPARSE_POINTS = 50
+_CURVE_POINT_COUNT = 100
 _LABEL_SPACING = 0.045  # as a proportion of the panel's height
 
 
@@ -85,11 +86,22 @@ def _draw_panel(
     size, alpha = (20, 0.9) if is_sparse else (6, 0.4)
     panel.scatter(x, table["observed"], size, color=canvas.GREY, alpha=alpha, lw=0, rasterized=True)
     for centile, curve in curves.items():
-        panel.plot(x, curve, color=colour, lw=1.8 if centile == 50 else 0.8)
+        panel.plot(
+            *_densify_curve(x.to_numpy(), curve), color=colour, lw=1.8 if centile == 50 else 0.8
+        )
     panel.locator_params(nbins=7, steps=[1, 2, 5, 10])
     panel.set_xlabel(canvas.format_label(table["covariate"].iloc[0]), fontsize=9)
     if span := x.max() - x.min():
         panel.set_xlim(x.min() - 0.03 * span, x.max() + 0.12 * span)
+
+
+def _densify_curve(x: Array, y: Array) -> tuple[Array, Array]:
+    """Add points of a cubic interpolant where rows are sparse. A count's steps get none."""
+    knots, indices = np.unique(x, return_index=True)
+    if len(knots) < 3 or (y == y.round()).all():
+        return x, y
+    grid = np.union1d(knots, np.linspace(knots[0], knots[-1], _CURVE_POINT_COUNT))
+    return grid, scipy.interpolate.PchipInterpolator(knots, y[indices])(grid)
 
 
 def _label_curves(panel: Axes, x_end: float, y_ends: Mapping[float, float], colour: str) -> None:

@@ -134,6 +134,12 @@ def _test_covariates(
     return dict(zip(scored, tests, strict=True))
 
 
+def _convert_counts(table: pd.DataFrame) -> pd.DataFrame:
+    """Make counts integers, unless they are fractional means over imputations."""
+    counts = table.filter(["n", "events"])
+    return table.astype({name: np.int64 for name in counts if (counts[name] % 1 == 0).all()})
+
+
 def _add_group_columns(columns: dict[str, Any], groups: Sequence[Group]) -> pd.DataFrame:
     """Return the table with each row's label in each `by` column whose name it does not use."""
     for name in dict.fromkeys(group.by for group in groups if group.by not in columns):
@@ -184,7 +190,7 @@ class _DiagnosticsRunner:
             for groups in zip(*(evaluator.groups for evaluator in self.evaluators), strict=True)
         ] or [{"by": "", "group": "all"} | self._score_table_row("marginal", self.parts)]
         tables = {
-            "marginal": pd.DataFrame(marginal),
+            "marginal": _convert_counts(pd.DataFrame(marginal)),
             "conditional": build_conditional_table(tests or []),
             "drift": build_drift_table(tests or [], calibration_tests.wording),
         }

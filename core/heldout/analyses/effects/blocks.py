@@ -8,6 +8,7 @@ import pandas as pd
 
 from heldout.analyses.effects.outcome_regression import ESTIMATORS
 from heldout.analyses.effects.sentences import (
+    describe_comparison,
     describe_omitted_covariates,
     describe_population,
     get_population_title,
@@ -54,7 +55,8 @@ def build_summary_table(view: ResultView, max_row_count: int) -> Iterator[Block]
     rows = effects[effects["estimand"] == label]
     if rows["estimate"].isna().all():
         return
-    keys = [*["learner"] * (len(view.learners) > 1), "level"]
+    has_levels = view.study["exposed"] is None
+    keys = [*["learner"] * (len(view.learners) > 1 or not has_levels), *["level"] * has_levels]
     if "horizon" in rows:
         keys, rows = [*keys, "horizon"], rows.assign(horizon=rows["horizon"].map("{:g}".format))
     rows = rows.assign(estimator=rows["estimator"].map(view.titles.get))
@@ -62,8 +64,13 @@ def build_summary_table(view: ResultView, max_row_count: int) -> Iterator[Block]
         "learner", key=lambda s: pd.Index(s.unique()).get_indexer(s), kind="stable"
     )
     grid = pivot_estimates(rows, keys, "estimator", "estimand", view.titles)
+    exposure = (
+        view.study["exposure"]
+        if has_levels
+        else describe_comparison(view.study, rows["level"].iloc[0])
+    )
     yield Heading(
-        f"{label} for {view.study['exposure']}, in {get_population_title(view.study)}"
+        f"{label} for {exposure}, in {get_population_title(view.study)}"
         + format_interval_suffix(rows)
     )
     yield grid.head(max_row_count)

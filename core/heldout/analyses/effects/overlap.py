@@ -74,9 +74,9 @@ def _build_balance_table(covariates: Sample, before: Array, after: Array) -> pd.
     for column, values in zip(covariates.x.columns, covariates.x.values.T, strict=True):
         terms = {column.name: values}
         if column.levels is not None:
-            terms = {
-                f"{column.name}[{column.get_label(v)}]": values == v for v in np.unique(values)
-            }
+            codes = np.unique(values)
+            codes = codes[1:] if len(codes) == 2 else codes  # two levels differ only in sign
+            terms = {f"{column.name}[{column.get_label(code)}]": values == code for code in codes}
         for term, x in terms.items():
             means = before @ x
             # A term may be constant within the two groups, and vary only at other levels.

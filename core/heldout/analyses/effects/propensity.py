@@ -119,7 +119,11 @@ def _fit_passes(
     partition = Partition(sample, sample, folds)
     results = cross_fit_in_workers(jobs, partition, context.learner_seed, context.worker_count)
     outputs, notes = [], []
-    subjects = [f"{stages[0]}, whose outcome is {exposure.name}", *stages[1:]]
+    response = f"whether {sample.outcome.name} is known"
+    subjects = [
+        f"{stage}, whose outcome is {response if index else exposure.name}"
+        for index, stage in enumerate(stages)
+    ]
     for subject, result in zip(subjects, results, strict=True):
         if isinstance(result, Failure):
             return ScenarioMeans.from_failure(result)

@@ -164,7 +164,8 @@ def describe_omitted_covariates(study: Mapping[str, Any]) -> Iterator[str]:
 
 
 def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
-    estimators = " and by ".join(ESTIMATORS[name].description for name in study["estimators"])
+    *others, last = (ESTIMATORS[name].description for name in study["estimators"])
+    estimators = " and by ".join([", by ".join(others), last] if others else [last])
     scenarios = (
         f"with everyone at each level of {study['exposure']}"
         if study["exposed"] is None

@@ -58,6 +58,8 @@ def plot_values(table: pd.DataFrame) -> Figure:
         source.title(): {"color": colour, "linewidth": 3} for source, colour in _COLOURS.items()
     }
     canvas.add_legend(figure, styles)
+    if table.loc[table["variable"].isin(shown.index), "median"].notna().any():
+        canvas.add_note(figure, "Points are medians, on the quartiles' range.")
     if len(shown) < len(counts):
         canvas.add_note(figure, f"The {len(shown)} most incomplete of {len(counts):,} predictors.")
     return figure

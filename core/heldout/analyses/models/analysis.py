@@ -155,8 +155,10 @@ def _build_coefficient_blocks(view: ResultView) -> Iterator[Block]:
             blocks += _build_coefficient_table(view, rows)
         blocks += map(Preformatted, equations.loc[equations["learner"] == learner, "equation"])
         if blocks:
-            rows_used = "all analysed rows" if "learners" in view.study else "its development data"
-            yield Details(f"{learner}: the model fitted to {rows_used}", blocks)
+            origin = (
+                "fitted to all analysed rows" if "learners" in view.study else "as it was given"
+            )
+            yield Details(f"{learner}: the model {origin}", blocks)
 
 
 def _build_coefficient_table(view: ResultView, rows: pd.DataFrame) -> Iterator[Block]:

@@ -23,7 +23,7 @@ _DESIGN_TITLES = {
     "weights": "sampling weights",
     "cluster": "clusters",
     "strata": "strata",
-    "id": "people",
+    "id": "any repeated rows of a person",
 }
 
 

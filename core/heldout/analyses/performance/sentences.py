@@ -74,10 +74,12 @@ def list_caveats(evaluation: Evaluation, has_training_baseline: bool = True) -> 
     elif span := " to ".join(
         dict.fromkeys(f"{p:.4g}" for p in find_default_thresholds(evaluation))
     ):
+        subject = "prevalence"
+        if horizons := evaluator.outcome.horizons:
+            subject = f"risk by {'each' if len(horizons) > 1 else 'the'} horizon"
         subject = (
-            "training prevalence" if has_training_baseline else "prevalence in the analysed rows"
+            f"training {subject}" if has_training_baseline else f"{subject} in the analysed rows"
         )
-        subject += " by each horizon" * (len(evaluator.outcome.horizons) > 1)
         yield Note("scoring", "threshold", f"The threshold is the {subject}, {span}.")
     if len(evaluation.successes) > 1:
         caveats.append(

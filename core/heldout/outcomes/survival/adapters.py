@@ -13,6 +13,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.sample import Sample, normalize_weights
 from heldout.errors import DataError
 from heldout.outcomes.binary.outcome import BinaryOutcome
+from heldout.registry.descriptions import get_title
 from heldout.stats.weights import Weights
 from heldout.training.trained import train_on_tables
 
@@ -27,6 +28,7 @@ class HorizonLearner(Learner):
         self.learner = learner
         vars(self).update(
             name=learner.name,
+            title=get_title(type(learner)),
             requires=learner.requires,
             takes_missing=learner.takes_missing,
             takes_new_levels=learner.takes_new_levels,

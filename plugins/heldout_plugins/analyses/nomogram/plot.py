@@ -16,6 +16,7 @@ from heldout_plugins.analyses.nomogram.points import select_round_step
 _WIDTH, _ROW_HEIGHT, _CONTOUR_HEIGHT = 7.2, 0.44, 2.8  # inches
 _CHARACTER_WIDTH = 1.2  # of a tick's label, in points of the top scale
 _RISKS = np.array([0.001, 0.01, 0.05, *np.arange(1, 10) / 10, 0.95, 0.99])
+_MIN_RUN_POINTS = 1
 _INK = "#1f2937"
 
 
@@ -62,6 +63,14 @@ def _list_scales(points: pd.DataFrame) -> list[_Scale]:
         signs = np.sign(np.diff(positions))
         turns = np.flatnonzero((signs[1:] * signs[:-1] < 0) & is_numeric) + 1
         for start, stop in zip([0, *turns], [*turns, len(labels) - 1], strict=True):
+            span = abs(positions[stop] - positions[start])
+            if (
+                len(turns) and span < _MIN_RUN_POINTS
+            ):  # too short to read, so one tick stands for it
+                label = f"{labels[start]} to {labels[stop]}"
+                middle = positions[[start, stop]].mean(keepdims=True)
+                scales.append(_Scale(f"{name}, {label}", middle, [label]))
+                continue
             title = f"{name}, {labels[start]} to {labels[stop]}" if len(turns) else str(name)
             scales.append(_Scale(title, positions[start : stop + 1], labels[start : stop + 1]))
     return scales

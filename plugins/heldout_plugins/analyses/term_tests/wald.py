@@ -1,5 +1,6 @@
 """Wald tests of groups of coefficients."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -144,10 +145,11 @@ def _build_linearity(
         order = np.unique(values, return_index=True)[1]
         if abs(np.sign(np.diff(own[order, 0])).sum()) < len(order) - 1:
             return
-        values, note = (
-            own[:, 0],
-            f"against a straight line in {equation.terms[int(is_own.argmax())]}",
+        # The first term of a restricted cubic spline is its argument.
+        term = re.sub(
+            r"^rcs\((\w+\([^()]*\))[,)].*\[1\]$", r"\1", equation.terms[int(is_own.argmax())]
         )
+        values, note = own[:, 0], f"against a straight line in {term}"
     if values[high] == values[low]:
         return
     fractions = (values - values[low]) / (values[high] - values[low])
