@@ -1,6 +1,7 @@
 """Finished replicates, cached on disk under a digest of their inputs."""
 
 import hashlib
+import pickle
 import re
 import shutil
 import sys
@@ -97,13 +98,12 @@ class Checkpoints:
             return ReplicateCache()
         resampler = replicates.resampler.plugin
         resampling = type(resampler), options.get_option_values(resampler) | {"replicates": None}
+        rows = replicates.sample, len(replicates.cohort), replicates.draw(range(1))
         try:
             code = cloudpickle.dumps((plugins, resampling, registry.list_registered()))
+            key = _hash_value([self._versions, code, data, rows, replicates.seed])
         except Exception:  # an unpicklable plugin cannot be identified in a later run
             return ReplicateCache()
-        rows = replicates.sample, len(replicates.cohort), replicates.draw(range(1))
-        inputs = [self._versions, code, data, rows, replicates.seed]
-        key = joblib.hash(inputs, hash_name="sha1")
         self._used_keys.add(key)
         return ReplicateCache(self.cache_root / CACHE_DIRECTORY / key)
 
@@ -120,6 +120,14 @@ class Checkpoints:
         packages = importlib_metadata.distributions()
         texts = {p.read_text("METADATA") or p.read_text("PKG-INFO") or "" for p in packages}
         return hashlib.sha256("".join([sys.version, *sorted(texts)]).encode()).hexdigest()
+
+
+def _hash_value(value: object) -> str:
+    """joblib's hash is the more repeatable, but only cloudpickle takes a nested function."""
+    try:
+        return str(joblib.hash(value, hash_name="sha1"))
+    except pickle.PicklingError:
+        return hashlib.sha1(cloudpickle.dumps(value)).hexdigest()
 
 
 def _get_block_path(directory: Path, block: range) -> Path:

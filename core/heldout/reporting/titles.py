@@ -71,13 +71,17 @@ def humanize_name(name: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def format_options(plugin: Mapping[str, Any]) -> str:
+    """Format the options in a plugin's description as 'trees = 400, depth = 6'."""
+    items = plugin["options"].items()
+    return ", ".join(f"{k} = {value}" for k, value in items if value is not None and value != [])
+
+
 def format_plugin(plugin: Mapping[str, Any]) -> str:
     """Format a plugin's description as 'Random forest (trees = 400)'."""
-    items = plugin["options"].items()
-    options = [f"{name} = {value}" for name, value in items if value is not None and value != []]
     title = plugin["title"] or humanize_name(plugin["name"])
     label = title if plugin["label"].rpartition(":")[2] == plugin["name"] else plugin["label"]
-    details = ", ".join([title] * (label != title) + options)
+    details = ", ".join(filter(None, [title * (label != title), format_options(plugin)]))
     return f"{label} ({details})" if details else label
 
 

@@ -26,6 +26,7 @@ from heldout.reporting.section import (
     list_figure_names,
     render_figures,
 )
+from heldout.reporting.titles import format_options
 from heldout.results.checklist import build_checklist
 from heldout.results.parallel_figures import has_running_workers, render_in_workers
 lazy from heldout.reporting.canvas import add_warning
@@ -151,11 +152,16 @@ def _describe_software(view: ResultView) -> str:
     return f"We used heldout {version}{clause}, with seed {view.study['seed']}."
 
 
+def _describe_metric(metric: Mapping[str, Any]) -> str:
+    options = format_options(metric)
+    return str(metric["summary"]) + f" Here {options}." * bool(options)
+
+
 def _define_metrics(view: ResultView) -> Grid:
     defined = {*view.tables["metrics"].dropna(subset="estimate")["metric"]}
     defined |= {*view.tables["classes"]["metric"]}
     summaries = {
-        metric.get("base_label", metric["label"]): metric["summary"]
+        metric.get("base_label", metric["label"]): _describe_metric(metric)
         for metric in view.study["metrics"]
         if metric["label"] in defined
     }

@@ -112,7 +112,8 @@ def _linearize_concordance(rows: Scored, metric: _Concordance) -> Linearization:
     # The weight of each row's concordant pairs and of all its pairs, then those times its exponent.
     sums, scaled = np.zeros((2, 2, len(rows)))
     for exponents, cases, comparators, entries in metric.iterate_passes(rows, rows.weights):
-        indices, ranks, is_case = (values[::-1].copy() for values in entries)
+        indices, ranks = (values[::-1].copy() for values in entries[:2])
+        is_case = entries[2][::-1]
         as_case = count_ordered_pairs(cases, comparators, *entries, True)[..., 0]
         # With the order, the ranks and the roles reversed, the same pairs are concordant.
         as_comparator = count_ordered_pairs(

@@ -8,6 +8,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -50,6 +51,7 @@ resampler = {{ name = "bootstrap", replicates = 30 }}
 refit_resampler = {{ name = "bootstrap", replicates = {refits} }}
 """
 BLOCKING_SCRIPT = """
+import threading
 import time
 from types import SimpleNamespace
 from heldout.execution.tasks import Task
@@ -199,6 +201,33 @@ def test_corrupt_checkpoint_is_recomputed(run_with_call_counts, tmp_path):
     result, calls = run_with_call_counts(4)
     assert calls == (2, 1)
     assert_same_tables(result, expected)
+
+
+@pytest.mark.parametrize(("is_picklable", "expected"), [(True, [6, 1]), (False, [6, 6])])
+def test_nested_measure_is_cached_if_it_can_be_pickled(tmp_path, is_picklable, expected):
+    state = None if is_picklable else threading.Lock()
+
+    class MeanRisk(heldout.Analysis):
+        name = "mean_risk"
+
+        def plan_refits(self, context, learner):
+            def measure(refit):
+                return [refit.predict().mean.mean() + (state is None)]
+
+            return heldout.RefitPlan(measure, 1, make_bootstrap(6))
+
+        def run(self, context):
+            return heldout.AnalysisOutput()
+
+    study, counts = (
+        make_study(2, learners=CountingLearner(), analyses=MeanRisk(), exposure=None),
+        [],
+    )
+    for _ in expected:
+        CALLS.clear()
+        assert study.run(simulate_cohort(), n_jobs=1, out=tmp_path).failures.empty
+        counts.append(CALLS.count("refit"))
+    assert counts == expected
 
 
 def start_cli_run(tmp_path, refit_count, *flags):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +125,18 @@ def test_learner_colour_is_consistent_and_result_renders_in_notebook():
     assert "<table" in result._repr_html_()
     with pytest.raises(heldout.SettingsError, match="Did you mean 'calibration'"):
         result.plot("calibraton")
+
+
+def test_definitions_give_a_metrics_options(tmp_path):
+    @attrs.frozen
+    class ScaledError(heldout.MeanLoss):
+        """The absolute error times `scale`."""
+
+        name = "scaled_error"
+        scale: float = 1.0
+
+        def loss(self, y, prediction):
+            return self.scale * abs(y - prediction.point)
+
+    run_study(metrics=ScaledError(2.5)).to_html(tmp_path / "page.html")
+    assert "Here scale = 2.5." in (tmp_path / "page.html").read_text()

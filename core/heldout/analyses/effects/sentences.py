@@ -94,7 +94,10 @@ def describe_effects(view: ResultView) -> Iterator[str]:
         elif len(rows) > 1 and has_learner:
             scale = np.fmax(values.abs().max(), first["scale"])
             minimum, maximum = (format_number(value, scale) for value in values.agg(["min", "max"]))
-            text += f", and from {minimum} to {maximum} across the models"
+            if minimum == maximum:
+                text += ", as with every other model"
+            else:
+                text += f", and from {minimum} to {maximum} across the models"
         yield text + "."
 
 
