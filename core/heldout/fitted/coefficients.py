@@ -1,5 +1,6 @@
 """A fit's table of coefficients, and its prediction equation as text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ _ALIASED_NOTE = "not identifiable: the term is constant, or collinear with other
 _SPLINE_NOTE = "one term of a spline or polynomial has no ratio of its own"
 _OFFSET_NOTE = "an offset, whose coefficient is fixed"
 _PARAMETER_NOTE = "a parameter of the distribution, and not a coefficient"
+_POWER_COMMENT = "# I(a) is a, in which ^ raises a number to a power."
 _MAX_LINE_LENGTH = 400
 
 
@@ -136,6 +138,7 @@ def _list_lines(outcome: str, fitted: OutcomeModel, equation: Equation) -> list[
         *_describe_imputation(fitted),
         *_define_indicators(fitted.model.levels.columns, equation),
         *equation.definitions,
+        *[_POWER_COMMENT] * any(re.search(r"\bI\(.*\^", term) for term in equation.terms),
         *_format_linear_predictors(equation),
         *equation.steps,
         *(line for step in fitted.calibrations for line in _describe_calibration(step, outputs)),

@@ -22,8 +22,10 @@ from sklearn.metrics import confusion_matrix
 from statsmodels.stats.weightstats import DescrStatsW
 
 import heldout
+from heldout.analyses.diagnostics.blocks import _TITLES
 from heldout.reporting.blocks import Bullets, Grid, Heading
 from heldout.reporting.canvas import get_colour
+from heldout.reporting.titles import Titles
 from heldout.results.page import collect_view_figures
 from tests import recomputation_support as recompute
 from tests.support import PREDICTORS, make_bootstrap, run_study
@@ -747,21 +749,24 @@ def test_quoted_numbers_are_those_of_the_rows(kind, entry_point):
 
 def check_report_summary(case):
     """Check a printed `Report`. Each row of its four tables must be a row of the stored table."""
+    titles = Titles.from_plugins("metric").extend(_TITLES)
+    labels = {titles.get(label): label for label in case.report.metrics["metric"]}
     for block in case.report._prepare_summary()(40):
         match block:
             case Heading(text):
                 table = None if text == "Notes" else case.report.tables.get(text.lower())
                 list(check_text(Scope(case), text))
             case Grid(_, rows) if table is None:
-                for metric, cell in rows:
-                    if metric in recompute.METRICS:
+                for title, cell in rows:
+                    if (metric := labels[title]) in recompute.METRICS:
                         case.assert_score(cell, metric, "full", table=case.report.metrics)
                     else:
                         assert_estimate(cell, case.find_score(case.report.metrics, metric))
             case Grid(header, rows, key_count):
                 if header[0] == "":  # transposed
                     header, *rows = zip(header, *rows, strict=True)
-                names = [name if name in table else f"{name}_drift" for name in header[key_count:]]
+                columns = {titles.get(name.removesuffix("_drift")): name for name in table}
+                names = [columns[title] for title in header[key_count:]]
                 for cells in rows:
                     assert any(
                         all(map(is_cell_of, cells[key_count:], values, strict=True))
@@ -891,7 +896,8 @@ def check_risk_groups(case, legend):
     pairs = itertools.product(case.learners, case.horizons)
     counts = [len(list_risk_groups(case.get_rows(*pair))) for pair in pairs]
     noun = "Quartile" if min(counts) == 4 else "Risk group"
-    assert [t.get_text() for t in legend.texts] == [f"{noun} {k + 1}" for k in range(max(counts))]
+    labels = [t.get_text() for t in legend.texts if re.search(r"\d", t.get_text())]
+    assert labels == [f"{noun} {k + 1}" for k in range(max(counts))]
     return legend.texts
 
 
@@ -904,7 +910,9 @@ def check_confusion_percentages(scope, panel):
     expected = confusion_matrix(rows["y"], predicted, sample_weight=rows["w"], normalize="true")
     assert len(panel.texts) == expected.size
     for text in panel.texts:
-        assert_rounding(text.get_text(), 100 * expected[text.get_position()[::-1]])
+        assert_rounding(
+            text.get_text().removesuffix("%"), 100 * expected[text.get_position()[::-1]]
+        )
         yield text
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -70,8 +71,9 @@ def _draw_at_risk_counts(panel: Axes, table: pd.DataFrame) -> None:
         all_times[:: max((len(all_times) - 1) // count, 1)] for count in _AT_RISK_INTERVAL_COUNTS
     ]
     times = min(divisions, key=lambda times: max(len(f"{time:.7g}") for time in times))
-    number_format = ",.0f" if times[-1] >= 100 * len(times) else ",.7g"
-    panel.set_xticks(times, [format(time, number_format) for time in times])
+    # Times this large are whole days, so that those at risk at 456.5 are those at risk at 457.
+    labels = np.ceil(times.round(6)) if times[-1] >= 100 * len(times) else times
+    panel.set_xticks(times, [f"{label:,.7g}" for label in labels])
     for index, (_, rows) in enumerate(table[table["time"].isin(times)].groupby("group")):
         for time, count in zip(rows["time"], rows["at_risk"], strict=True):
             panel.annotate(

@@ -22,8 +22,6 @@ _STATISTICS = {
 }
 # The tallest bar of the histogram, as a proportion of the axis.
 _HISTOGRAM_HEIGHT = 0.12
-# The approximate extent of the statistics, as proportions of a panel.
-_TEXT_WIDTH, _LINE_HEIGHT = 0.65, 0.055
 
 
 def plot_calibration(reports: Mapping[str, Tables], labels: Sequence[str]) -> Figure:
@@ -38,9 +36,10 @@ def plot_calibration(reports: Mapping[str, Tables], labels: Sequence[str]) -> Fi
         for title in titles
         for name, tables in reports.items()
     }
+    is_grid = len(parts) > 1  # its panels are too small to hold the statistics
     column_count = facets.count_columns(len(reports), len(parts))
     figure, panels = facets.create_facets(
-        parts, column_count, size=(3.0, 3.0), sharex=False, sharey=False
+        parts, column_count, size=(3.0, 3.5 if is_grid else 3.0), sharex=False, sharey=False
     )
     limits = dict.fromkeys(titles, 0.0)
     for panel, (name, title), tables in panels:
@@ -51,7 +50,7 @@ def plot_calibration(reports: Mapping[str, Tables], labels: Sequence[str]) -> Fi
         panel.set(xlim=(-limit / 50, limit * 1.02), ylim=(-limit / 50, limit * 1.02))
         canvas.draw_reference_line(panel)
         _draw_histogram(panel, tables["calibration_curve"], limit)
-        _draw_statistics(panel, tables)
+        _draw_statistics(panel, tables, is_grid)
     canvas.set_axis_labels(figure, "Predicted risk", "Observed risk")
     return figure
 
@@ -91,7 +90,7 @@ def _draw_histogram(panel: Axes, curve: pd.DataFrame, limit: float) -> None:
         panel.stairs(heights, edges, fill=True, color=canvas.GREY, alpha=0.5, zorder=0)
 
 
-def _draw_statistics(panel: Axes, tables: Tables) -> None:
+def _draw_statistics(panel: Axes, tables: Tables, is_below: bool) -> None:
     scores, marginal, lines = tables["metrics"], tables["marginal"], []
     marginal = marginal[marginal["by"] == ""]
     for name, abbreviation in _STATISTICS.items():
@@ -105,14 +104,10 @@ def _draw_statistics(panel: Axes, tables: Tables) -> None:
         lines.append("\u25b3 Follow-up ends before the horizon")
     if tables["calibration_curve"].empty:
         lines.append("No smooth curve could be fitted")
-    box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-    # The text goes in the corner, upper left or lower right, that the groups' limits avoid more.
-    groups, limit = tables["calibration"], panel.get_xlim()[1]
-    lower, upper = (values / limit for values in _compute_group_limits(groups))
-    x, height = groups["predicted"].to_numpy() / limit, _LINE_HEIGHT * len(lines)
-    upper_count = np.count_nonzero((x < _TEXT_WIDTH) & (upper > 1 - height))
-    lower_count = np.count_nonzero((x > 1 - _TEXT_WIDTH) & (lower < _HISTOGRAM_HEIGHT + height))
-    position: Any = {"x": 0.03, "y": 0.99, "va": "top"}
-    if lower_count < upper_count:
-        position = {"x": 0.99, "y": _HISTOGRAM_HEIGHT + 0.03, "va": "bottom", "ha": "right"}
-    panel.text(s="\n".join(lines), transform=panel.transAxes, size=7.5, bbox=box, **position)
+    text = "\n".join(lines)
+    if is_below:
+        style: Any = {"xycoords": "axes fraction", "textcoords": "offset points", "size": 7.5}
+        panel.annotate(text, (0, 0), (0, -20), va="top", **style)
+    else:
+        box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
+        panel.text(0.03, 0.99, text, transform=panel.transAxes, va="top", size=7.5, bbox=box)

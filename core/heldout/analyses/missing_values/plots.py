@@ -59,7 +59,7 @@ def plot_values(table: pd.DataFrame) -> Figure:
     }
     canvas.add_legend(figure, styles)
     if table.loc[table["variable"].isin(shown.index), "median"].notna().any():
-        canvas.add_note(figure, "Points are medians, on the quartiles' range.")
+        canvas.add_note(figure, "Medians and interquartile ranges.")
     if len(shown) < len(counts):
         canvas.add_note(figure, f"The {len(shown)} most incomplete of {len(counts):,} predictors.")
     return figure

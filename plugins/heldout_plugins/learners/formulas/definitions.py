@@ -21,8 +21,6 @@ def list_definitions(formula: FittedFormula) -> list[str]:
     parsed = parse_formula(formula.text)
     for offset in parsed.offsets:
         lines.append(f"{offset} = {split_call(offset, formula.text)[2]}")
-    if re.search(r"\bI\(.*\^", formula.text):
-        lines.append("# I(a) is a, in which ^ raises a number to a power.")
     if any(len(term.factors) > 1 for term in parsed.terms):
         lines.append("# a:b is the product of a and b.")
     return lines
