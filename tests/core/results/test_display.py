@@ -137,7 +137,7 @@ def test_each_class_has_its_own_panel(cohort):
     result = run_study(cohort, outcome="site", outcome_kind="multiclass", predictors=["sbp"])
     assert list_titles(result.plot("roc")) == ["Class a", "Class b", "Class c"]
     cells = result.plot("confusion").axes[0].texts
-    assert [cell.get_text() for cell in cells] == [
+    assert [cell.get_text().removesuffix("%") for cell in cells] == [
         f"{100 * proportion:.0f}" for proportion in result.confusion.proportion
     ]
 

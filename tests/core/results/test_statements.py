@@ -157,7 +157,9 @@ def test_estimate_is_printed_without_its_interval():
     report = heldout.assess(fit, simulate_cohort(), resampler=make_bootstrap(20))
     (row,) = report.metrics.query("metric == 'shapiro_w'").to_dict("records")
     assert np.isnan(row["lower"])
-    assert re.search(rf"shapiro_w +{row['estimate']:.3f}", str(report).rpartition("intervals")[2])
+    assert re.search(
+        rf"Shapiro-Wilk W +{row['estimate']:.3f}", str(report).rpartition("intervals")[2]
+    )
 
 
 def test_each_outcome_keeps_its_significant_digits():

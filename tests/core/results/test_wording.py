@@ -87,9 +87,12 @@ def test_threshold_of_a_time_to_event_is_a_risk():
     data = DATA.assign(time=np.random.default_rng(0).exponential(10 / DATA.p))
     result = run_study(data, learners=["cox", "logistic"], time="time", horizon=10)
     assert "The threshold is the training risk by the horizon" in " ".join(result.notes.note)
-    assert {"Logistic regression", "Observed", "Predicted", "Predicted, at one time"} <= {
-        *list_texts(result.plot("incidence"))
-    }
+    assert {
+        "Logistic regression\nHorizon 10",
+        "Observed",
+        "Predicted",
+        "Predicted, at one time",
+    } <= {*list_texts(result.plot("incidence"))}
 
 
 def test_new_site_is_outside_the_support():

@@ -27,7 +27,8 @@ def test_each_group_has_its_own_curves_and_real_observations(by):
         assert [text.get_text() for text in panel.texts] == ["P5", "P50", "P98"]
         np.testing.assert_array_equal(panel.collections[0].get_offsets(), rows[["age", "y"]])
         expected = fit.predict(rows).quantile(0.98)
-        np.testing.assert_allclose(panel.lines[2].get_ydata(), expected, atol=1e-3)
+        curve = np.interp(panel.collections[0].get_offsets()[:, 0], *panel.lines[2].get_data())
+        np.testing.assert_allclose(curve, expected, atol=1e-3)
     assert "Adjusted" not in figure.get_supxlabel()
 
 
