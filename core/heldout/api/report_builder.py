@@ -59,6 +59,9 @@ class ReportBuilder:
         if (count := len(evaluator.imputations or ())) > 1:
             notes.append(Note("data", "missing", describe_pooling(count)))
         diagnostics.notes[:0] = [*notes, *run.output.notes]
+        settings |= {
+            k: v for k, v in run.output.settings.items() if k in ("predictors", "left_out")
+        }
         self.parts[outcome], self._settings[outcome.name] = (
             diagnostics,
             settings | _score(evaluation, diagnostics),

@@ -102,7 +102,11 @@ class ResultSet(TableContainer):
         failures = [f"{outcome}: {Failure(*rest)}" for outcome, *rest in self.failures.to_numpy()]
         worst = self.summary[self.summary["finding_count"] > 0].head(1).to_numpy()
         findings = [f"{outcome}, {label}: {finding}" for outcome, label, *_, finding in worst]
-        if items := [*failures[: limit // 4], *findings]:
+        name, first = next(iter(self.results.items()))
+        caveats = first.notes.query("stage == 'data' and kind == 'caveat'")["note"]
+        # These name the predictors, if the study selected them.
+        notes = [f"{name}: {text}" for text in caveats] if "left_out" in first.study else []
+        if items := [*failures[: limit // 4], *findings, *notes]:
             yield Bullets(items)
         rows = [
             [outcome, label, str(count), format_p_value(p_value) if count else ""]

@@ -108,3 +108,11 @@ def test_new_site_is_outside_the_support():
     assert set(heldout.assess(fit, site).scores.support) == {"outside"}
     assert set(heldout.score_deviations(fit, site).people.support) == {"outside"}
     assert set(heldout.calibrate(fit, site, by="clinic").predict_table(rows).support) == {"inside"}
+
+
+def test_selected_predictors_reach_an_overview_and_a_report():
+    data = DATA[["age", "sbp"]].assign(constant=1, weight=NEW.sbp)
+    results = run_study(data, outcome=["sbp", "weight"], predictors=None, learners="linear")
+    assert "The predictors are the columns with no other role: age." in str(results)
+    study = heldout.crossfit("linear", data, outcome="sbp", n_jobs=1).study["sbp"]
+    assert (study["predictors"], list(study["left_out"])) == (["age", "weight"], ["constant"])
