@@ -1,4 +1,4 @@
-"""The error for an unknown keyword of a public function, with a suggestion."""
+"""Suggestions for an unknown keyword, option, method or plugin name."""
 
 import annotationlib
 import functools
@@ -25,7 +25,7 @@ _OTHER_NAMES = {
     "splitter": "cv n_splits folds nfolds test_size train_size resampling",
     "resampler": "b bootstrap n_boot n_bootstrap n_resamples replicates",
     "cluster": "groups ids psu",
-    "by": "group groups subgroup subgroups group_by",
+    "by": "sensitive_features group groups subgroup subgroups group_by",
     "weights": "sample_weight case_weights",
     "categorical": "categorical_features cat_features factors",
     "imputer": "na_action impute missing",
@@ -42,31 +42,71 @@ _OTHER_NAMES = {
     "n_jobs": "cores ncores workers",
     "separator": "sep delimiter",
     "missing": "na_values na_strings",
+    "trees": "n_estimators ntree num_trees",
+    "rounds": "n_estimators nrounds num_boost_round",
+    "repeats": "n_repeats",
+    "replicates": "b n_boot n_bootstrap n_resamples",
+    "train_share": "train_size",
 }
 _ELSEWHERE = {
     "formula": "It is an option of a learner, as in {'name': 'logistic', 'formula': 'age + sex'}.",
     "unknown_levels": "It is a keyword of predict(), assess(), calibrate() and Assessment().",
+    "n_jobs": "It is a keyword of Assessment.run() and fit().",
+    "n_estimators": "It is an option of a learner, as in {'name': 'forest', 'trees': 500}.",
+    "class_weight": "Reweighted classes give miscalibrated risks. Set `threshold` to trade the two "
+    "errors, or pass a scikit-learn estimator that has it as the learner.",
 }
+_PLUGIN_HINTS = {
+    ("learner", "lasso"): "Write {'name': 'elastic_net', 'l1_ratio': 1}.",
+    ("learner", "ridge"): "Write {'name': 'elastic_net', 'l1_ratio': 0}.",
+}
+_METHOD_HINTS = {
+    ("Assessment", "fit"): "Call run(data) to validate, or heldout.fit() to fit one learner.",
+    ("Fit", "predict_proba"): "Call predict_table(data), or use heldout.HeldoutClassifier.",
+    ("Fit", "score"): "Call heldout.assess(fit, data).",
+}
+OUTCOME_HINT = (
+    "There is no separate `y`: add it to the table as a column, and name it in `outcome`."
+)
 
 
 class UnknownKeywordError(SettingsError, TypeError):
-    """A keyword is unknown. It is also the `TypeError` that Python would have raised."""
+    """An argument is unknown. It is also the `TypeError` that Python would have raised."""
 
 
 def suggest_keyword(keyword: str, known: Collection[str]) -> str:
     """Return a sentence on what to write for `keyword`, or "" if nothing is close."""
-    spelling = keyword.casefold().replace(".", "_")
+    if keyword in _ELSEWHERE:
+        return f" {_ELSEWHERE[keyword]}"
+    return suggest_option(keyword, known)
+
+
+def suggest_option(option: str, known: Collection[str]) -> str:
+    """Return a sentence that suggests a synonym or a near spelling among `known`, or ""."""
+    spelling = option.casefold().replace(".", "_")
     for name, others in _OTHER_NAMES.items():
         if name in known and spelling in others.split():
             return f" Did you mean {name!r}?"
-    return f" {_ELSEWHERE[keyword]}" if keyword in _ELSEWHERE else format_suggestion(keyword, known)
+    return format_suggestion(option, known)
+
+
+def suggest_plugin(kind: str, name: str, known: Collection[str]) -> str:
+    """Return a sentence on what to write for an unknown plugin's name, or ""."""
+    if hint := _PLUGIN_HINTS.get((kind, name.casefold())):
+        return f" {hint}"
+    if kind == "learner" and name.isidentifier() and name.endswith(("Classifier", "Regressor")):
+        return f" Pass the estimator itself, {name}(), or its full import path."
+    return format_suggestion(name, known)
 
 
 def check_method_keywords(*classes: type) -> None:
     """Make the constructors and the public methods of these classes reject an unknown keyword.
 
-    That includes their bases and subclasses in heldout.
+    That includes their bases and subclasses in heldout. A scikit-learn method gets a hint too.
     """
+    for cls in classes:
+        if any(cls.__name__ == owner for owner, _ in _METHOD_HINTS):
+            cls.__getattr__ = _explain_missing_method  # type: ignore[attr-defined]
     for base in (base for cls in classes for base in _list_related_classes(cls)):
         if base.__module__.partition(".")[0] == "heldout":
             for name, method in list(vars(base).items()):
@@ -85,23 +125,40 @@ def check_function_keywords(module: ModuleType, *packages: str) -> None:
             setattr(sys.modules[function.__module__], name, wrapper)  # where pickle looks for it
 
 
+def _explain_missing_method(instance: object, name: str) -> Any:
+    if hint := _METHOD_HINTS.get((type(instance).__name__, name)):
+        raise AttributeError(f"{type(instance).__name__} has no method {name!r}. {hint}")
+    return object.__getattribute__(instance, name)  # raises the original error
+
+
 def _list_related_classes(cls: type) -> list[type]:
     subclasses: list[type] = cls.__subclasses__()
     return [*cls.__mro__, *(c for subclass in subclasses for c in _list_related_classes(subclass))]
 
 
 def _wrap_function(function: Any, is_method: bool) -> Callable[..., Any]:
+    code = function.__code__
+
+    def format_name(arguments: tuple[Any, ...]) -> str:
+        owner = f"{type(arguments[0]).__name__}." if is_method else ""
+        return f"{owner}{function.__name__}".removesuffix(".__init__")
+
     @functools.wraps(function)
     def check_and_call(*arguments: Any, **keywords: Any) -> Any:
         if keywords and (known := _list_keywords(function)) is not None:
             for keyword in keywords:
                 if keyword not in known:
-                    name = function.__name__
-                    if is_method:
-                        name = f"{type(arguments[0]).__name__}.{name}".removesuffix(".__init__")
+                    name = format_name(arguments)
                     listed = format_list((k for k in known if k != "self"), len(known)) or "none"
                     hint = suggest_keyword(keyword, known) or f" Its keywords are: {listed}."
                     raise UnknownKeywordError(f"{name}() has no keyword {keyword!r}.{hint}")
+        if len(arguments) > code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
+            listed = format_list(code.co_varnames[is_method : code.co_argcount]) or "none"
+            hint = f" {OUTCOME_HINT}" * ("outcome" in (_list_keywords(function) or ()))
+            raise UnknownKeywordError(
+                f"{format_name(arguments)}() got too many positional arguments. It takes: "
+                f"{listed}. Pass the others by keyword.{hint}"
+            )
         return function(*arguments, **keywords)
 
     return check_and_call

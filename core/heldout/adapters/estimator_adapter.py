@@ -50,6 +50,7 @@ class EstimatorLearner(Learner):
         is_survival = predicts_survival(self.estimator)
         vars(self).update(  # these declarations depend on the estimator
             name=type(components.get_final_step(estimator)).__name__,
+            title=_format_title(estimator),
             outcomes=("survival",) if is_survival else _list_outcomes(self.estimator),
             takes_weights=weighting.accepts_weights(self.estimator),
             takes_missing=not is_survival and components.allows_missing(self.estimator),
@@ -99,6 +100,14 @@ class EstimatorLearner(Learner):
                 else:
                     weighting.fit_with_weights(estimator, frame, target, sample.weights)
         return models.FittedEstimator(estimator, self.config, keeps_factors)
+
+
+def _format_title(estimator: Any) -> str:
+    """Name its origin, so that LogisticRegression is not mistaken for the built-in learner."""
+    name = type(final_step := components.get_final_step(estimator)).__name__
+    if final_step is not estimator:
+        return f"{type(estimator).__name__} with {name}"
+    return f"scikit-learn {name}" if components.get_library(estimator) == "sklearn" else name
 
 
 def _fit_with_holdout(

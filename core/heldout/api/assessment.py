@@ -4,6 +4,8 @@ import os
 from typing import Any
 
 import attrs
+import numpy as np
+import pandas as pd
 
 from heldout.api.output import create_context
 from heldout.api.study import run_study
@@ -11,6 +13,8 @@ from heldout.api.study_set import run_studies
 from heldout.api.study_settings import StudySettings
 from heldout.data.roles import to_names
 from heldout.data.table import ColumnNames, Table, read_table
+from heldout.errors import DataError
+from heldout.keywords import OUTCOME_HINT
 from heldout.results.result import Result
 
 
@@ -59,6 +63,10 @@ class Assessment(StudySettings):
             SettingsError: If a setting does not suit the data.
             PluginError: If every learner fails.
         """
+        if isinstance(test, pd.Series | np.ndarray):
+            raise DataError(
+                f"`test` must be a second table; got {type(test).__name__}. {OUTCOME_HINT}"
+            )
         context = create_context(self.seed, n_jobs, out, data, test)
         frame = read_table(data, to_names(self.outcome)[0])
         test_frame = None if test is None else read_table(test, to_names(self.outcome)[0])

@@ -1,6 +1,7 @@
 """Conversion of frames, Arrow tables and files to a pandas frame, and column lookup."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, Protocol
 
@@ -30,6 +31,12 @@ def read_table(data: Table, required_column: str) -> pd.DataFrame:
 
     The name `required_column` identifies a file's header row.
     """
+    if isinstance(data, str) and re.match(r'[\s\[]*{\s*"', data):
+        raise DataError(
+            "The data are JSON text, and a string must be a path. Pass json.loads(text)."
+        )
+    if isinstance(data, pd.Series) and data.index.inferred_type == "string":  # one row of a frame
+        data = data.to_frame().T.infer_objects().rename_axis(None)
     if isinstance(data, str | os.PathLike | File):
         data = read_file(data if isinstance(data, File) else File(data), required_column)
     elif isinstance(data, Mapping | list | tuple):

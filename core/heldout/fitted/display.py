@@ -4,6 +4,8 @@ import html
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+import pandas as pd
+
 from heldout.errors import format_count, format_list
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
 from heldout.fitted.outcome_model import OutcomeModel
@@ -76,11 +78,15 @@ def _format_coefficients(models: Mapping[str, OutcomeModel]) -> str:
     table = tabulate_coefficients(models)
     table["note"] = table["note"].mask(table["note"] == "")
     table = table.dropna(axis="columns", how="all").drop(columns=["outcome"] * (len(models) == 1))
+    shown = table.head(_MAX_TERM_COUNT)
+    notes = shown.get("note", pd.Series(dtype=str)).dropna()
+    footnotes = {note: f"Note {n}" for n, note in enumerate(notes[notes.duplicated()].unique(), 1)}
     text = (
-        table.head(_MAX_TERM_COUNT)
+        shown.replace({"note": footnotes})
         .fillna({"note": ""})
         .to_html(index=False, border=0, na_rep="", float_format="{:.4g}".format)
     )
+    text += "".join(f"<p>{key}: {html.escape(note)}.</p>" for note, key in footnotes.items())
     if len(table) > _MAX_TERM_COUNT:
         text += f"<p>The first {_MAX_TERM_COUNT} of {len(table):,} rows of coefficients.</p>"
     if any(model.calibrations for model in models.values()):

@@ -11,9 +11,9 @@ import pandas as pd
 from heldout.arrays import Array
 from heldout.contracts.learner import Learner, LearnerSource
 from heldout.data.roles import to_names
-from heldout.data.table import Table, get_column, read_table
+from heldout.data.table import Table, find_column, get_column, has_column, read_table
 from heldout.distributions.discrete import check_counts
-from heldout.errors import DataWarning, SettingsError, format_list
+from heldout.errors import DataError, DataWarning, SettingsError, format_list
 from heldout.execution.workers import resolve_worker_count
 from heldout.fitted.coefficients import format_equations, tabulate_coefficients
 from heldout.fitted.display import format_fit_html, format_fit_text
@@ -257,6 +257,9 @@ class Fit(LearnerSource):
     ) -> dict[str, tuple[OutcomeModel, pd.DataFrame]]:
         """Return each outcome's model under these options, and the rows that it is to predict."""
         pairs = {k: m.average_over(frame, to_names(average_over)) for k, m in self.fitted.items()}
+        for model, rows in pairs.values():
+            if model.model.imputer is not None:
+                _require_columns(rows, model.roles.predictors)
         return {
             name: (accept_unknown_levels(model, rows, unknown_levels), rows)
             for name, (model, rows) in pairs.items()
@@ -300,6 +303,16 @@ class Fit(LearnerSource):
 
     def _repr_html_(self) -> str:
         return format_fit_html(self.fitted, self.failures, self.uncertainty)
+
+
+def _require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    """An imputer fills cells. An absent column is refused, because it may be misspelled."""
+    for name in names:
+        try:
+            find_column(frame, name)
+        except DataError as error:
+            hint = f" To have it imputed, pass {name!r} with the value None."
+            raise DataError(f"{error}{hint * (not has_column(frame, name))}") from error
 
 
 def select_continuous(fit: Fit, caller: str) -> Fit:

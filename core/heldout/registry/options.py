@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 lazy import pydantic
 
-from heldout.errors import SettingsError, format_list, format_suggestion
+from heldout.errors import SettingsError, format_list
+from heldout.keywords import suggest_option
 
 
 @functools.cache
@@ -47,7 +48,7 @@ def instantiate[T](constructor: Callable[..., T], options: Mapping[str, Any], wh
     for key, value in options.items():
         if key not in parameters:
             fallback = f" Its options are: {format_list(parameters, 30) or 'none'}."
-            hint = format_suggestion(key, parameters) or fallback
+            hint = suggest_option(key, parameters) or fallback
             raise SettingsError(f"The {what} has no option {key!r}.{hint}")
         if expected := _find_type_mismatch(value, parameters[key].annotation, constructor):
             raise SettingsError(f"Option {key!r} of the {what} must be {expected}; got {value!r}.")

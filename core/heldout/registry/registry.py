@@ -20,6 +20,7 @@ from heldout.errors import (
     format_list,
     format_suggestion,
 )
+from heldout.keywords import suggest_plugin
 from heldout.messages import Failure
 from heldout.registry import hooks
 
@@ -83,7 +84,7 @@ class Registry:
                 f"{format_list(repr(entry.full_name) for entry in matches)}."
             )
         names = [entry.full_name if ":" in name else entry.plugin.name for entry in candidates]
-        hint = format_suggestion(name, names)
+        hint = suggest_plugin(kind, name, names)
         failures = "".join(
             f" Plugin {point.plugin} ({point.stage}) failed to load: {point.cause}"
             for point in self.broken

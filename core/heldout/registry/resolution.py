@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import pkgutil
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -34,6 +35,8 @@ type _Outcome = OutcomeEncoding[Sample] | OutcomeKind
 # scikit-learn estimator or its import path; for a metric, a function.
 type Spec = Any
 
+_LABEL_HINT = "To label one, write {'name': estimator_or_name, 'label': 'mine'}."
+
 
 def resolve(kind: str, spec: Spec, outcome: _Outcome, **defaults: object) -> LabelledPlugin[Any]:
     """Create and validate the plugin that a specification describes.
@@ -55,7 +58,10 @@ def resolve(kind: str, spec: Spec, outcome: _Outcome, **defaults: object) -> Lab
     """
     settings = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     if "name" not in settings:
-        raise SettingsError(f"Each {kind} given as a mapping needs a 'name'; got {spec!r}.")
+        raise SettingsError(
+            f"Each {kind} given as a mapping needs a 'name'; got the keys "
+            f"{format_list(map(repr, settings)) or 'none'}. {_LABEL_HINT}"
+        )
     name, label = settings.pop("name"), settings.pop("label", None)
     plugin: Any
     target = _find_by_name(kind, name, _get_kind(outcome)) if isinstance(name, str) else name
@@ -73,7 +79,7 @@ def resolve(kind: str, spec: Spec, outcome: _Outcome, **defaults: object) -> Lab
     elif not isinstance(target, Plugin) or target._plugin_kind != kind:
         raise SettingsError(
             f"Each {kind} must be a name, a mapping with a 'name', or a heldout.{kind.title()}; "
-            f"got {target!r}."
+            f"got {reprlib.repr(target)}.{_suggest_spec(kind, target)}"
         )
     elif settings:
         raise SettingsError(f"Set the options {format_list(settings)} in the {kind}'s constructor.")
@@ -148,6 +154,15 @@ def resolve_matching(
 def find_missing_packages(plugin: Plugin | type[Plugin]) -> list[str]:
     """Return the packages in `plugin.requires` that are not installed."""
     return [name for name in plugin.requires if not importlib.util.find_spec(name.split(".")[0])]
+
+
+def _suggest_spec(kind: str, target: object) -> str:
+    """Return the equivalent of a scikit-learn idiom: a (label, estimator) pair, or a `cv`."""
+    if isinstance(target, tuple):
+        return f" {_LABEL_HINT}"
+    if kind == "splitter":
+        return " For cross-validation, write {'name': 'kfold', 'folds': 5}."
+    return ""
 
 
 def _get_kind(outcome: _Outcome) -> str:

@@ -108,11 +108,14 @@ class TrainingLevels:
         for j in self._list_incomplete_factors(x):
             factor = x.select([self.columns[j].name])
             codes = np.unique(factor.values[~np.isnan(factor.values)].astype(np.intp))
-            absent = map(factor.columns[0].get_label, codes[self.proportions[j][codes] == 0])
-            if labels := format_list(map(repr, absent)):
+            absent = codes[self.proportions[j][codes] == 0]
+            if labels := format_list(repr(factor.columns[0].get_label(code)) for code in absent):
+                noun, past, present = (
+                    ("level", "was", "is") if len(absent) == 1 else ("levels", "were", "are")
+                )
                 notes.append(
-                    f"level {labels} of {factor.names[0]!r} was absent from the training rows, and "
-                    "is predicted at the average of the other levels"
+                    f"{noun} {labels} of {factor.names[0]!r} {past} absent from the training rows, "
+                    f"and {present} predicted at the average of the other levels"
                 )
         return notes
 

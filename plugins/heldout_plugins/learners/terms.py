@@ -174,7 +174,8 @@ class Terms:
         return np.asarray(jacobian @ covariance @ jacobian.T)
 
     def get_notes(self) -> list[str]:
-        note = f"{self.aliased_count} of the model's terms are constant or follow from the others"
+        state = "is constant or follows" if self.aliased_count == 1 else "are constant or follow"
+        note = f"{self.aliased_count} of the model's terms {state} from the others"
         return [note] if self.aliased_count else []
 
 

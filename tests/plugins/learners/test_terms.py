@@ -21,7 +21,7 @@ def test_regression_is_invariant_to_scale_and_collinearity():
         Logistic(), make_sample(data, predictors=["timestamp", "exposed", "constant"])
     )
     np.testing.assert_allclose(actual, expected, atol=1e-6)
-    assert "constant or follow from the others" in trained.notes()[0]
+    assert "of the model's terms" in trained.notes()[0]
     actual = fit_predict(Logistic(), make_sample(data, predictors=["age", "double_age", "exposed"]))
     np.testing.assert_allclose(actual, expected, atol=1e-8)
 

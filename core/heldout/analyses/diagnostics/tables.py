@@ -31,6 +31,7 @@ from heldout.contracts.calibration_tests import Claim, LevelTest, add_prefix
 from heldout.contracts.outcome_type import OutcomeType, View
 from heldout.contracts.scored import Scored
 from heldout.data.groups import Group
+from heldout.errors import format_list
 from heldout.execution.tasks import limit_threads
 from heldout.messages import Failure, Note, join_notes
 from heldout.progress import show_progress
@@ -54,7 +55,18 @@ class LearnerDiagnostics:
     notes: list[Note] = attrs.field(factory=list)
     failures: list[Failure] = attrs.field(factory=list)
     claims: list[Claim] = attrs.field(factory=list)
-    imprecision: list[str] = attrs.field(factory=list)
+    # For each view with too few rows: the size of its smaller class, and its finding.
+    imprecise_views: dict[View, tuple[int, str]] = attrs.field(factory=dict)
+
+    def describe_imprecision(self) -> list[str]:
+        """Return the findings. Classes share that of the rarest, followed by the others' labels."""
+        views = self.imprecise_views
+        texts = [text for view, (_, text) in views.items() if view.is_primary]
+        if classes := sorted((v for v in views if not v.is_primary), key=lambda v: views[v][0]):
+            texts.append(views[classes[0]][1])
+            if others := format_list((view.keys["class"] for view in classes[1:]), len(classes)):
+                texts[-1] += f" The validation of these classes is imprecise too: {others}."
+        return texts
 
 
 def diagnose_learners(evaluation: Evaluation) -> dict[str, LearnerDiagnostics]:
@@ -85,7 +97,7 @@ def build_report_tables(
     findings = [(name, text, np.nan, kind) for name, text, kind in notes if kind == "missing"]
     findings += select_findings(
         {outcome.name: part.claims for outcome, part in parts.items()},
-        {outcome.name: part.imprecision for outcome, part in parts.items()},
+        {outcome.name: part.describe_imprecision() for outcome, part in parts.items()},
     )
     return stack_by_key("outcome", {outcome.name: p.tables for outcome, p in parts.items()}) | {
         "notes": pd.DataFrame(notes, columns=["outcome", "note", "kind"]),
@@ -212,7 +224,8 @@ class _DiagnosticsRunner:
             claims = describe_saturation(rows, claims)
         claims = describe_reversal(rows, self.view.outcome.has_classes, claims)
         if text := calibration_tests.describe_precision(rows):
-            self.output.imprecision.append(add_prefix(self.view.prefix, text))
+            count = min(np.count_nonzero(rows.y), np.count_nonzero(rows.y == 0))
+            self.output.imprecise_views[self.view] = int(count), add_prefix(self.view.prefix, text)
         self.output.claims += [claim.add_prefix(self.view.prefix) for claim in claims]
         return tables | pool_tables(
             [
