@@ -1,7 +1,8 @@
 """Distributional regression learners, for growth charts and normative models."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import ClassVar, Literal
 
 import attrs
@@ -22,35 +23,42 @@ from heldout_plugins.learners.additive.scales import (
     parse_bounds,
     select_normal_scale,
 )
-from heldout_plugins.learners.additive.screening import Selection, screen_terms
+from heldout_plugins.learners.additive.screening import Pilot, Selection
 from heldout_plugins.learners.additive.solver import Solution, Solver
 
 _MAX_UNSHRUNK_LEVELS = 4
-_MAX_UNSCREENED_PREDICTORS = 20
+_MAX_UNSCREENED_PREDICTORS = 5
 # The rows that a knot needs in one spline, and in each further spline.
 _ROWS_PER_KNOT, _ROWS_PER_FURTHER_KNOT = 7, 15
 
 
+@attrs.frozen(eq=False)
+class _Design:
+    """The basis of each parameter, and its columns for the training rows."""
+
+    bases: tuple[Basis, ...]
+    blocks: tuple[Array, ...]
+
+
 def _fit_best_scale(
-    sample: Sample,
-    scales: Sequence[OutcomeScale],
-    blocks: Sequence[Array],
-    penalties: Sequence[list[int]],
-) -> tuple[Response, Solution]:
+    sample: Sample, scales: Sequence[OutcomeScale], build_design: Callable[[OutcomeScale], _Design]
+) -> tuple[Response, Solution, _Design]:
     """Fit each scale that may be the best, and return the fit that is."""
     y, weights = sample.y, sample.case_weights
     if len(scales) > 1 and not np.isin(y, (scales[0].lower, scales[0].upper)).any():
+        blocks = build_design(scales[0]).blocks
         best = select_normal_scale(scales, y, weights, blocks)
         # The skew of a SHASH may do better than a transform.
         scales = [scales[0], best] if len(blocks) > 2 and best != scales[0] else [best]
     clusters = Clusters(sample) if sample.units.max() + 1 < sample.counts.sum() else None
     fits = []
     for scale in scales:
-        response = Response.from_outcome(y, weights, scale)
+        response, design = Response.from_outcome(y, weights, scale), build_design(scale)
+        penalties = [basis.get_penalty_groups() for basis in design.bases]
         with np.errstate(all="ignore"):  # the line search handles overflow
-            solution = Solver(response, weights, blocks, penalties, clusters).solve()
+            solution = Solver(response, weights, design.blocks, penalties, clusters).solve()
         if not _is_degenerate(sample, response, solution):
-            fits.append((response, solution))
+            fits.append((response, solution, design))
     if fits:
         return max(
             fits,
@@ -106,7 +114,7 @@ def _count_levels(x: Features) -> dict[str, int]:
 class Gaussian(heldout.Learner):
     """A normal outcome whose mean and log sd are additive in penalised splines and factors.
 
-    With more than 20 predictors, the defaults of `sd`, `knots` and `interactions` keep only the sd
+    With more than 5 predictors, the defaults of `sd`, `knots` and `interactions` keep only the sd
     terms, curves and interactions that pass a screening test. The mean keeps every predictor.
 
     Attributes:
@@ -166,40 +174,50 @@ class Gaussian(heldout.Learner):
 
     def fit(self, sample: Sample, seed: int) -> heldout.Model:
         scales = list_scales(sample, self.bounds, self.transform)
-        bases, blocks = zip(*self._build_bases(sample, scales), strict=True)
-        penalties = [basis.get_penalty_groups() for basis in bases]
-        response, solution = _fit_best_scale(sample, scales, blocks, penalties)
+        # Each scale has its own terms: a log scale does not need those of an sd that grows with
+        # the mean. Scales that omit the same terms share a design.
+        screen, build = (
+            cache(self._build_screen(sample)),
+            cache(partial(self._build_design, sample)),
+        )
+        response, solution, design = _fit_best_scale(sample, scales, lambda s: build(screen(s)))
         covariance = solution.inverse
         if not sample.independent:
-            by_parameter = zip(blocks, solution.scores, strict=True)
+            by_parameter = zip(design.blocks, solution.scores, strict=True)
             scores = np.hstack([block * score[:, None] for block, score in by_parameter])
             covariance = sample.sandwich(covariance, scores, np.ones(len(sample)))
             covariance += solution.inverse * solution.prior_variance @ solution.inverse
         messages = [] if solution.converged else ["the fit did not converge"]
         if self.transform is None and (selected := response.scale.transform) != "identity":
             messages.append(f"the outcome is fitted with transform={selected!r}, which fits best")
-        fields = bases, solution.coefficients, covariance, response.scaling, tuple(messages)
+        fields = design.bases, solution.coefficients, covariance, response.scaling, tuple(messages)
         return AdditiveModel(*fields, scale=response.scale)
 
-    def _build_bases(
-        self, sample: Sample, scales: Sequence[OutcomeScale]
-    ) -> Iterator[tuple[Basis, Array]]:
-        """Yield the basis of each parameter, and its columns."""
+    def _build_screen(self, sample: Sample) -> Callable[[OutcomeScale], Selection]:
+        """Return a function that finds the default terms to omit on a scale."""
+        x = sample.x
+        if len(x.names) <= _MAX_UNSCREENED_PREDICTORS:
+            return lambda _: Selection()
+        mean_terms, pairs = (
+            self._get_terms(x.names)[0],
+            self._list_interactions(x, _count_levels(x)),
+        )
+        candidates = Selection(
+            frozenset(mean_terms if self.knots is None else ()),
+            frozenset(pairs if self.interactions is None else ()),
+            frozenset(x.names if self.sd is None else ()),
+        )
+        pilot = Pilot.from_sample(sample, mean_terms)
+        return lambda scale: candidates - pilot.select_terms(scale.apply(sample.y), candidates)
+
+    def _build_design(self, sample: Sample, omitted: Selection) -> _Design:
         x, level_counts = sample.x, _count_levels(sample.x)
         mean_terms, *other_terms = self._get_terms(x.names)
-        curves, pairs = set(mean_terms), self._list_interactions(x, level_counts)
-        if len(x.names) > _MAX_UNSCREENED_PREDICTORS:
-            candidates = Selection(
-                frozenset(mean_terms if self.knots is None else ()),
-                frozenset(pairs if self.interactions is None else ()),
-                frozenset(x.names if self.sd is None else ()),
-            )
-            selected = screen_terms(sample, scales, mean_terms, candidates)
-            curves -= candidates.curves - selected.curves
-            omitted_pairs = candidates.interactions - selected.interactions
-            pairs = [pair for pair in pairs if pair not in omitted_pairs]
-            if self.sd is None:
-                other_terms[0] = [name for name in x.names if name in selected.sd]
+        other_terms[0] = [name for name in other_terms[0] if name not in omitted.sd]
+        curves = set(mean_terms) - omitted.curves
+        pairs = [
+            p for p in self._list_interactions(x, level_counts) if p not in omitted.interactions
+        ]
         spline_count = max(len(curves.union(*other_terms) - level_counts.keys()), 1)
         # Copies of a row do not count: a spline that interpolates them would collapse the sd.
         max_knots = _count_distinct_rows(sample) / (
@@ -210,10 +228,12 @@ class Gaussian(heldout.Learner):
         if shrink is None:
             shrink = [c.name for c in x.columns if len(c.levels or ()) > _MAX_UNSHRUNK_LEVELS]
         mean_knots = {name: knots if name in curves else 2 for name in mean_terms}
-        yield Basis.from_sample(sample, mean_knots, pairs, shrink, is_mean=True)
+        built = [Basis.from_sample(sample, mean_knots, pairs, shrink, is_mean=True)]
         for names in other_terms:
             other_knots = dict.fromkeys(names, max(2 * knots // 3, 2))
-            yield Basis.from_sample(sample, other_knots, pairs, x.names, is_mean=False)
+            built.append(Basis.from_sample(sample, other_knots, pairs, x.names, is_mean=False))
+        bases, blocks = zip(*built, strict=True)
+        return _Design(bases, blocks)
 
     def _list_interactions(
         self, x: Features, level_counts: Mapping[str, int]

@@ -12,13 +12,13 @@ import numpy as np
 import scipy
 lazy from scipy.stats import false_discovery_control
 
-from heldout import Array, OutcomeScale, Sample
+from heldout import Array, Sample
 from heldout.stats import compute_row_products, compute_weighted_gram
 from heldout_plugins.learners.additive.basis import build_term
-from heldout_plugins.learners.additive.scales import select_normal_scale
 
-# It is liberal, since the solver penalises a selected term but cannot restore an omitted one.
-_FALSE_DISCOVERY_RATE = 0.3
+# False discovery rates. The solver penalises a selected term but cannot restore an omitted one.
+# A false sd term does more harm: it gives rows with small residuals more weight in the mean.
+_MEAN_RATE, _SD_RATE = 0.1, 0.05
 _PILOT_KNOT_COUNT = 5
 _MAX_ROUNDS = 8
 # A round adds the terms whose log p-value is at least this fraction of the strongest one's.
@@ -39,87 +39,69 @@ class Selection:
     interactions: frozenset[tuple[str, str]] = frozenset()
     sd: frozenset[str] = frozenset()
 
-    def __or__(self, other: Selection) -> Selection:
+    def __sub__(self, other: Selection) -> Selection:
         return Selection(
-            self.curves | other.curves, self.interactions | other.interactions, self.sd | other.sd
+            self.curves - other.curves, self.interactions - other.interactions, self.sd - other.sd
         )
 
 
-def screen_terms(
-    sample: Sample, scales: Sequence[OutcomeScale], mean: Sequence[str], candidates: Selection
-) -> Selection:
-    """Select the `candidates` that are significant on the first of `scales`, or on the best one.
-
-    Args:
-        mean: The predictors of the mean. The pilot always has their lines and factors.
-    """
-    terms = {
-        name: term
-        for name in dict.fromkeys([*mean, *sorted(candidates.sd)])
-        if (term := build_term(sample, name, _PILOT_KNOT_COUNT, shrunk=False))
-    }
-    blocks = {name: columns for name, (_, columns) in terms.items()}
-    linear = {name: blocks[name][:, : terms[name][0].free_count] for name in mean if name in terms}
-    pilot = _Pilot(sample.case_weights, linear, blocks)
-    best, design = scales[0], pilot.stack_columns(linear.values())
-    if len(scales) > 1:
-        best = select_normal_scale(scales, sample.y, pilot.weights, [design, design[:, :1]])
-    return pilot.select_terms(scales[0].apply(sample.y), candidates) | (
-        Selection() if best == scales[0] else pilot.select_terms(best.apply(sample.y), candidates)
-    )
-
-
 @attrs.frozen(eq=False)
-class _Pilot:
+class Pilot:
     """`linear` has the columns that are always in the mean, and `blocks` all of each predictor."""
 
     weights: Array
     linear: Mapping[str, Array]
     blocks: Mapping[str, Array]
 
-    def stack_columns(self, blocks: Iterable[Array]) -> Array:
+    @classmethod
+    def from_sample(cls, sample: Sample, mean: Sequence[str]) -> Pilot:
+        """`mean` names the predictors of the mean."""
+        linear, blocks = {}, {}
+        for name in sample.x.names:
+            if built := build_term(sample, name, _PILOT_KNOT_COUNT, shrunk=False):
+                term, blocks[name] = built
+                if name in mean:
+                    linear[name] = blocks[name][:, : term.free_count]
+        return cls(sample.case_weights, linear, blocks)
+
+    def _stack_columns(self, blocks: Iterable[Array]) -> Array:
         return np.column_stack([np.ones(len(self.weights)), *blocks])
 
     def select_terms(self, y: Array, candidates: Selection) -> Selection:
         """Each round allows for the terms selected so far, which reveals weaker ones."""
-        curves = sorted(
-            name
-            for name in candidates.curves & self.linear.keys()
+        curves = {
+            name: self.blocks[name][:, 1:]
+            for name in sorted(candidates.curves & self.linear.keys())
             if self.blocks[name].shape[1] > self.linear[name].shape[1]
-        )
-        pairs = sorted(pair for pair in candidates.interactions if self.linear.keys() >= {*pair})
-        sd_names = sorted(candidates.sd & self.blocks.keys())
+        }
+        pairs = {
+            (number, factor): self.linear[number] * self.linear[factor]
+            for number, factor in sorted(candidates.interactions)
+            if number in self.linear and factor in self.linear
+        }
+        sd_terms = {name: self.blocks[name] for name in sorted(candidates.sd & self.blocks.keys())}
         selected = Selection()
         for _ in range(_MAX_ROUNDS):
             columns = [
                 *(self.blocks[n] if n in selected.curves else v for n, v in self.linear.items()),
-                *map(self._build_interaction, sorted(selected.interactions)),
+                *(pairs[pair] for pair in sorted(selected.interactions)),
             ]
-            mean = _LeastSquares.fit(self.stack_columns(columns), y, self.weights)
+            mean = _LeastSquares.fit(self._stack_columns(columns), y, self.weights)
             # Absolute residuals are less sensitive to outliers than squared ones.
             spread = np.abs(mean.residuals) / np.sqrt(np.maximum(1 - mean.compute_leverage(), 0.1))
-            sd_design = self.stack_columns(self.blocks[name] for name in sorted(selected.sd))
+            sd_design = self._stack_columns(self.blocks[name] for name in sorted(selected.sd))
             sd = _LeastSquares.fit(sd_design, spread, self.weights)
             additions = Selection(
+                _select_significant(mean.compute_p_values(curves), selected.curves, _MEAN_RATE),
                 _select_significant(
-                    {n: mean.compute_p_value(self.blocks[n][:, 1:]) for n in curves},
-                    selected.curves,
+                    mean.compute_p_values(pairs), selected.interactions, _MEAN_RATE
                 ),
-                _select_significant(
-                    {pair: mean.compute_p_value(self._build_interaction(pair)) for pair in pairs},
-                    selected.interactions,
-                ),
-                _select_significant(
-                    {n: sd.compute_p_value(self.blocks[n]) for n in sd_names}, selected.sd
-                ),
+                _select_significant(sd.compute_p_values(sd_terms), selected.sd, _SD_RATE),
             )
             if additions == selected:
                 break
             selected = additions
         return selected
-
-    def _build_interaction(self, pair: tuple[str, str]) -> Array:
-        return self.linear[pair[0]] * self.linear[pair[1]]
 
 
 @attrs.frozen(eq=False)
@@ -144,24 +126,38 @@ class _LeastSquares:
     def compute_leverage(self) -> Array:
         return self.weights * compute_row_products(self.design, self.inverse, self.design)
 
-    def compute_p_value(self, columns: Array) -> float:
-        """Return the p-value for adding `columns`: all of them, or the first, with Bonferroni."""
-        weighted = columns.T * self.weights
-        cross, gram = weighted @ self.design, weighted @ columns
-        information = gram - cross @ self.inverse @ cross.T
-        information += np.diag(1e-9 * gram.diagonal() + 1e-12)
-        scores = np.linalg.solve(np.linalg.cholesky(information), weighted @ self.residuals)
-        counts = np.unique([1, len(scores)])
-        statistics = np.cumsum(scores**2)[counts - 1] / self.variance
-        return min(float(scipy.special.chdtrc(counts, statistics).min()) * len(counts), 1.0)
+    def compute_p_values[T](self, terms: Mapping[T, Array]) -> dict[T, float]:
+        """Return the p-value for adding each term: all its columns, or the first, with Bonferroni.
+
+        Terms with the same number of columns are tested in one batch.
+        """
+        p_values: dict[T, float] = {}
+        for width in sorted({columns.shape[1] for columns in terms.values()}):
+            batch = {key: block.T for key, block in terms.items() if block.shape[1] == width}
+            columns = np.array(list(batch.values()))
+            weighted = columns * self.weights
+            cross = weighted.reshape(-1, len(self.weights)) @ self.design
+            shape = len(batch), width, -1
+            gram = weighted @ columns.mT
+            information = gram - (cross @ self.inverse).reshape(shape) @ cross.reshape(shape).mT
+            information += np.eye(width) * (1e-9 * gram + 1e-12)
+            cholesky = np.linalg.cholesky(information)
+            scores = np.linalg.solve(cholesky, weighted @ self.residuals[:, None])[..., 0]
+            counts = np.unique([1, width])
+            statistics = np.cumsum(scores**2, axis=1)[:, counts - 1] / self.variance
+            values = scipy.special.chdtrc(counts, statistics).min(axis=1) * len(counts)
+            p_values.update(zip(batch, values.clip(max=1).tolist(), strict=True))
+        return p_values
 
 
-def _select_significant[T](p_values: Mapping[T, float], selected: frozenset[T]) -> frozenset[T]:
+def _select_significant[T](
+    p_values: Mapping[T, float], selected: frozenset[T], false_discovery_rate: float
+) -> frozenset[T]:
     """Add the strongest discoveries of the Benjamini-Hochberg procedure to `selected`.
 
     A much weaker one waits for a later round, since it may only be correlated with a strong one.
     """
     values = np.array([0.0 if key in selected else p for key, p in p_values.items()])
     least = min((p for key, p in p_values.items() if key not in selected), default=0.0)
-    is_significant = false_discovery_control(values) <= _FALSE_DISCOVERY_RATE
+    is_significant = false_discovery_control(values) <= false_discovery_rate
     return frozenset(itertools.compress(p_values, is_significant & (values <= least**_LOG_P_RATIO)))

@@ -26,6 +26,11 @@ _TOLERANCE = 0.01  # in units of log likelihood, and of degrees of freedom
 _UNPENALISED_PRECISION = (1e-6, 1e-2, 2.0, 2.0)
 # A weak prior (sd 0.25) on each standardized slope of the log sd, which few rows would overfit.
 _SD_SLOPE_PRECISION = 16.0
+# REML adds each row's leverage times the log standard error of its mu to the log likelihood. These
+# are that logarithm's slope and negative curvature in each parameter, near the normal. Without the
+# shape's, a flexible mean would reward light tails, which need a larger sigma for the same spread.
+_REML_SLOPES = np.array([0.0, 1.0, 0.0, -0.454])
+_REML_CURVATURES = np.array([0.0, 0.0, 0.4, 0.8])
 
 
 @attrs.frozen(eq=False)
@@ -87,12 +92,13 @@ class Solver:
         self._precision[is_sd_slope] = _SD_SLOPE_PRECISION
         self._prior_precision, self._design_effects = self._precision.copy(), np.ones(len(term))
         self._step_count, self._edf = 0, np.zeros(1)
+        self._leverage = np.zeros(len(weights))
         self._last_expansion: tuple[Array, ...] = ()
 
     def solve(self) -> Solution:
         start = np.zeros(len(self._precision))
         coefficients, converged = run_newton(self._compute_step, start, _MAX_ITERATIONS)
-        parameters, row_info, inverse, scores, leverage = self._last_expansion
+        parameters, row_info, inverse, scores = self._last_expansion
         sd, span = self._blocks[1], self._slices[1]
         sd_inverse = inverse[span, span].copy()
         log_densities = self._response.compute_log_likelihoods(parameters)
@@ -100,7 +106,7 @@ class Solver:
         criterion = float(log_lik - self._design_effects @ (1 - self._precision * np.diag(inverse)))
         if self._orthogonal:
             # Fitting the mean uses up each row's leverage, which leaves less information on the sd.
-            residual_info = 2 * np.maximum(self._weights - leverage, self._weights / 10)
+            residual_info = 2 * np.maximum(self._weights - self._leverage, self._weights / 10)
             information = compute_weighted_gram(sd, residual_info) + np.diag(self._precision[span])
             inverse[span, span] = np.linalg.inv(information)
         # The likelihood of a log sd is skewed, so its mode is biased downwards. This is the
@@ -129,16 +135,25 @@ class Solver:
             leverage = row_info[0, 0] * compute_row_products(mean, mean_inv, mean)
         else:
             leverage = self._update_design_effects(self._clusters, information, row_info, scores)
-        scores[1] += leverage
-        self._last_expansion = parameters, row_info, inverse, scores, leverage
+        self._leverage = leverage
+        slopes, curvatures = self._expand_reml_term()
+        scores += slopes - curvatures * parameters
+        self._last_expansion = parameters, row_info, inverse, scores
         gradient = np.concatenate([s @ b for s, b in zip(scores, self._blocks, strict=True)])
         gradient -= self._precision * coefficients
         step = inverse @ gradient
         previous_edf, self._edf = self._edf, self._compute_edf(inverse)
         edf_change = np.abs(self._edf - previous_edf).sum()
         is_final = gradient @ step < _TOLERANCE and edf_change < 3 * _TOLERANCE
-        search_line = partial(self._search_line, coefficients, parameters, step, leverage)
+        search_line = partial(self._search_line, coefficients, parameters, step)
         return NewtonStep(lambda _: search_line(), is_final)
+
+    def _expand_reml_term(self) -> tuple[Array, Array]:
+        """Return its slopes at 0 and negative curvatures, each of shape (parameters, rows)."""
+        slopes = np.outer(_REML_SLOPES[: len(self._blocks)], self._leverage)
+        # The expected score of the shape vanishes with the residual, as the leverage nears 1.
+        slopes[2:] *= np.maximum(1 - self._leverage, 0)
+        return slopes, np.outer(_REML_CURVATURES[: len(self._blocks)], self._leverage)
 
     def _update_design_effects(
         self, clusters: Clusters, information: Array, row_info: Array, scores: Array
@@ -173,7 +188,8 @@ class Solver:
             total[sd, sd] = self._normal_sd_information
             return total
         for a, (block, span) in enumerate(zip(self._blocks[1:], self._slices[1:], strict=True), 1):
-            total[span, span] = compute_weighted_gram(block, row_info[a, a])
+            curvature = _REML_CURVATURES[a] * self._leverage  # of the previous step
+            total[span, span] = compute_weighted_gram(block, row_info[a, a] + curvature)
         for a, b in itertools.combinations(range(len(row_info)), 2):
             block = compute_weighted_product(self._blocks[a], row_info[a, b], self._blocks[b])
             total[self._slices[a], self._slices[b]] = block
@@ -195,21 +211,21 @@ class Solver:
         inverse[mean, mean], inverse[sd, sd] = mean_inv, np.linalg.inv(information[sd, sd])
         return mean_inv, inverse
 
-    def _search_line(
-        self, coefficients: Array, start: Array, step: Array, leverage: Array
-    ) -> Array:
+    def _search_line(self, coefficients: Array, start: Array, step: Array) -> Array:
         """Apply `step` to `coefficients`, halving its size while the objective increases.
 
         The expected information can be far below the observed, so the first size that improves
         on `coefficients` may still overshoot. `start` holds the rows' parameters at `coefficients`.
         """
         direction = self._compute_parameters(step)
+        slopes, curvatures = self._expand_reml_term()
 
         def compute_objective(step_size: float) -> float:
             candidate = coefficients + step_size * step
             parameters = start + step_size * direction
             log_lik = self._weights @ self._response.compute_log_likelihoods(parameters)
-            return float(log_lik + leverage @ parameters[1] - self._precision @ candidate**2 / 2)
+            correction = np.vdot(parameters, slopes - curvatures * parameters / 2)
+            return float(log_lik + correction - self._precision @ candidate**2 / 2)
 
         # A long step could reach the bounds of the log sd, beyond which the objective is invalid.
         sd_change = np.abs(direction[1]).max()

@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import heldout
-from heldout_plugins.learners.additive.learners import Gaussian
+from heldout_plugins.learners.additive.learners import Gaussian, SinhArcsinh
 from tests.support import make_sample
 
 
@@ -44,3 +45,31 @@ def test_more_predictors_than_rows_can_be_fitted():
     (train, predictors, _), (test, _, _) = simulate_wide(25), simulate_wide(50, seed=1)
     prediction = heldout.fit("gaussian", train, outcome="y", predictors=predictors).predict(test)
     assert np.isfinite(prediction.log_density(test.y.to_numpy())).all()
+
+
+@pytest.mark.parametrize("learner", [Gaussian(), SinhArcsinh()])
+@pytest.mark.parametrize("predictor_count", [20, 60])
+def test_intervals_cover_as_least_squares_does_with_few_rows(learner, predictor_count):
+    coverages, expected = [], []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(650, predictor_count))
+        y = x.mean(axis=1) * 5 + rng.normal(size=650)
+        data = pd.DataFrame(x).add_prefix("x")
+        sample = make_sample(data.assign(y=y), predictors=list(data))
+        model = learner.fit(make_sample(data.assign(y=y)[:150], predictors=list(data)), 0)
+        coverages.append(np.abs(model.with_uncertainty().predict(sample.x).z(y)[150:]) < 1.96)
+        design = sm.add_constant(x)
+        reference = sm.OLS(y[:150], design[:150]).fit().get_prediction(design[150:])
+        lower, upper = reference.conf_int(obs=True).T
+        expected.append((lower < y[150:]) & (y[150:] < upper))
+    assert np.mean(coverages) == pytest.approx(np.mean(expected), abs=0.02)
+
+
+def test_log_scale_omits_the_sd_terms_that_only_the_identity_needs():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 8))).add_prefix("x")
+    y = np.exp(data.sum(axis=1) / 4 + rng.normal(0, 0.3, 400))
+    model = Gaussian().fit(make_sample(data.assign(y=y), predictors=list(data)), 0)
+    assert model.scale.transform == "log"
+    assert model.bases[1].terms == ()
