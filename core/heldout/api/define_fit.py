@@ -55,7 +55,8 @@ def define_fit(
         time: For a Cox model, the column of follow-up times.
         baseline_survival: For a Cox model, the probability of no event by each time, where the
             linear predictor equals `centre`. Times are written as `horizon` is.
-        centre: That linear predictor, or the mean of each term. By default 0.
+        centre: That linear predictor, or the mean of each term. A Cox model needs it; it is 0
+            if the terms are not centred.
         horizon: The times of `baseline_survival` at which to score. By default, all.
         event: As in `Assessment`.
         censored: As in `Assessment`.

@@ -116,7 +116,11 @@ def test_invalid_term_is_refused(term, message):
         ({"time": "days"}, "baseline_survival"),
         ({"time": "days", "baseline_survival": {365: 91}}, "between 0 and 1"),
         ({"time": "days", "baseline_survival": {365: 0.1, 730: 0.2}}, "do not rise"),
-        ({"time": "days", "baseline_survival": {365: 0.9}, "horizon": 730}, "horizon=730"),
+        ({"time": "days", "baseline_survival": {365: 0.9}}, "needs `centre`"),
+        (
+            {"time": "days", "baseline_survival": {365: 0.9}, "centre": 0, "horizon": 730},
+            "horizon=730",
+        ),
         ({"time": "days", "baseline_survival": {365: 0.9}, "centre": {"age": 50}}, "each term"),
     ],
 )

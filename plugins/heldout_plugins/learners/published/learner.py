@@ -57,6 +57,12 @@ class Published(heldout.Learner):
                 "`centre` says where `baseline_survival` applies, so it needs that. Centre another "
                 "model's term as in I(age - 50)."
             )
+        if centre is None and baseline_survival is not None:
+            raise heldout.SettingsError(
+                "`baseline_survival` needs `centre`, the linear predictor at which it applies. If "
+                "the paper centres its terms, give that value, or a mapping from each term to its "
+                "mean. If the baseline is for a linear predictor of 0, pass centre=0."
+            )
         if sd is not None and read_number(sd, "sd") <= 0:
             raise heldout.SettingsError(f"`sd` must be positive; got {sd!r}.")
         if not is_cox and INTERCEPT not in self._linear_predictor.coefficients:
