@@ -18,6 +18,7 @@ from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.cohort import Cohort
 from heldout.errors import describe_error
 from heldout.messages import Failure, join_notes
+from heldout.stats.multiplicity import adjust_holm
 from heldout.stats.survey import SurveyDesign
 
 _KEYS = "learner estimator level population estimand"
@@ -28,7 +29,7 @@ COLUMNS = {
     "effects": f"{_EFFECT_COLUMNS} unrepresented",
     "subgroup_effects": f"by group {_EFFECT_COLUMNS} unrepresented n",
     "effect_contrasts": (
-        f"by group reference {_KEYS} contrast estimate se lower upper p_value note n"
+        f"by group reference {_KEYS} contrast estimate se lower upper p_value p_adjusted note n"
     ),
     "effect_predictions": f"learner estimator level row exposure {' '.join(_ROW_VALUES)}",
     "joined": "learner estimator level",
@@ -97,7 +98,11 @@ def build_effect_tables(
             contrast = "ratio" if estimand.plugin.ratio else "difference"
             row = keys | estimate_row(entry, estimand, design)
             rows["effect_contrasts"].append(row | {"contrast": contrast, "n": len(target.indices)})
-    return {name: _order_columns(name, pd.DataFrame(part)) for name, part in rows.items()}, failures
+    tables = {name: pd.DataFrame(part) for name, part in rows.items()}
+    if (table := tables.get("effect_contrasts")) is not None:
+        family = [key for key in ("horizon", "by", *_KEYS.split()) if key in table]
+        table["p_adjusted"] = table.groupby(family)["p_value"].transform(adjust_holm)
+    return {name: _order_columns(name, table) for name, table in tables.items()}, failures
 
 
 def _order_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import pytest
 import scipy
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.stats.multitest import multipletests
 
 from tests.support import make_bootstrap, run_study, simulate_cohort
 
@@ -136,3 +137,12 @@ def test_contrast_of_model_without_interaction_spans_that_of_aipw():
     assert aipw.lower < (10 if aipw.group == "c" else -10) < aipw.upper
     assert aipw.p_value < 0.001
     assert "span those of aipw" in plug_in.note
+
+
+def test_contrasts_have_holm_adjustment_over_the_groups_of_one_column():
+    data = simulate_cohort().assign(parity=lambda rows: rows.index % 2)
+    result = run_study(data, exposure="exposed", estimators="ipw", by=["site", "parity"])
+    families = result.effect_contrasts.groupby(["by", "estimand"])
+    assert set(families.size()) == {1, 2}
+    for _, rows in families:
+        np.testing.assert_allclose(rows.p_adjusted, multipletests(rows.p_value, method="holm")[1])
