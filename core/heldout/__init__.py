@@ -54,6 +54,7 @@ from heldout.errors import (
     HeldoutError,
     PluginError,
     PluginWarning,
+    PoolingError,
     ReuseError,
     SettingsError,
 )
@@ -123,6 +124,7 @@ __all__ = [
     "PluginWarning",
     "Point",
     "Poisson",
+    "PoolingError",
     "Predictive",
     "Refit",
     "RefitPlan",

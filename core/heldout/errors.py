@@ -24,6 +24,10 @@ class PluginError(HeldoutError):
     """A plugin failed, or violated its contract."""
 
 
+class PoolingError(HeldoutError):
+    """A learner's fits to imputed tables cannot be pooled. The message is a clause on why not."""
+
+
 class PluginWarning(UserWarning):
     """A plugin failed, and the run continued without it."""
 

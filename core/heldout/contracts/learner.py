@@ -174,6 +174,10 @@ class Learner(Plugin):
         Returns:
             The pooled model. By default None: each sample is then given to `fit`, and the models'
                 predictions are averaged.
+
+        Raises:
+            PoolingError: If these samples' fits cannot be pooled. The predictions are then
+                averaged, and the fit and the report give the error's message as the reason.
         """
         return None
 

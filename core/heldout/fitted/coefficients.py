@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.single import MedianImputer
 from heldout.messages import join_notes
 from heldout.stats.rubin import MissingInformation
+from heldout.training.trained import POOLING_REMEDY
 
 _COLUMNS = ["outcome", "term", "estimate", "se", "lower", "upper", "p_value"]
 _ALIASED_NOTE = "not identifiable: the term is constant, or collinear with others"
@@ -38,28 +39,39 @@ def tabulate_coefficients(models: Models) -> pd.DataFrame:
         if (equation := fitted.model.build_equation()) is not None
     ]
     if not tables:
-        label = (first := next(iter(models.values()))).learner.label
-        if first.learner.plugin.parametric and first.model.imputation_count:
-            raise SettingsError(
-                f"The coefficients of {label!r} could not be pooled over the imputations, so it "
-                "averages their predictions. Usually a coefficient is infinite or aliased in only "
-                "some of them: merge rare levels, or remove a predictor."
-            )
-        raise SettingsError(
-            f"The model of learner {label!r} has no coefficients. Fit a regression learner, such "
-            "as 'logistic', 'linear', 'poisson' or 'cox'. A plugin's model supplies them in "
-            "build_equation()."
-        )
+        raise SettingsError(_describe_absent_coefficients(next(iter(models.values()))))
     return order_columns(pd.concat(tables))
+
+
+def _describe_absent_coefficients(fitted: OutcomeModel) -> str:
+    subject = f"The model of learner {fitted.learner.label!r} has no coefficients"
+    if note := fitted.model.pooling_note:
+        return f"{subject}: {note}. {POOLING_REMEDY}"
+    return (
+        f"{subject}. Fit a regression learner, such as 'logistic', 'linear', 'poisson' or 'cox'. "
+        "A plugin's model supplies them in build_equation()."
+    )
+
+
+class _Equations(dict[str, str]):
+    """Equations by outcome, whose `KeyError` says why an outcome has none."""
+
+    def __init__(self) -> None:
+        self.reasons: dict[str, str] = {}
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(self.reasons.get(name, name))
 
 
 def format_equations(models: Models, *, abbreviate: bool) -> dict[str, str]:
     """Return the equation of each outcome that has one. `abbreviate` truncates very long lines."""
-    texts = {}
+    texts = _Equations()
     for name, fitted in models.items():
         if (equation := fitted.model.build_equation()) is not None:
             lines = _list_lines(name, fitted, equation)
             texts[name] = "\n".join(map(_truncate_line, lines) if abbreviate else lines)
+        else:
+            texts.reasons[name] = _describe_absent_coefficients(fitted)
     return texts
 
 

@@ -57,7 +57,9 @@ def _require_linearization(fitted: OutcomeModel) -> Linearization:
     if outcome.is_categorical and outcome.event is None:
         cause = "its prediction is one of several classes"
     elif equation is None:
-        cause = "it is not a regression, such as 'logistic', 'linear', 'poisson' or 'cox'"
+        cause = fitted.model.pooling_note or (
+            "it is not a regression, such as 'logistic', 'linear', 'poisson' or 'cox'"
+        )
     elif fitted.calibrations:
         cause = "it is calibrated, and the calibration's uncertainty is not recorded"
     elif (linearization := linearize_model(fitted.model)) is not None:

@@ -19,7 +19,7 @@ from heldout.data.imputer_spec import SINGLE_IMPUTERS, MultipleImputer
 from heldout.data.outcome_encoding import OutcomeEncoding
 from heldout.data.sample import Sample
 from heldout.distributions.predictive import Point, Predictive
-from heldout.errors import PluginError, SettingsError, describe_error, format_list
+from heldout.errors import PluginError, PoolingError, SettingsError, describe_error, format_list
 from heldout.imputation.gap_filler import GapFiller
 from heldout.imputation.multiple import impute_sample
 from heldout.imputation.single import Imputer, build_transformer, fit_imputer
@@ -34,6 +34,11 @@ type Uncertainty = Literal["total", "conditional"]
 UNCERTAINTY_SETTINGS: tuple[Uncertainty, ...] = ("total", "conditional")
 # These concern a plugin's author, so they stay warnings and do not become notes.
 _DEVELOPER_WARNINGS = DeprecationWarning, FutureWarning, PendingDeprecationWarning, ResourceWarning
+POOLING_REMEDY = "For an equation, merge rare levels or remove a predictor."
+_POOLING_NOTE = (
+    "it averages the predictions of {} fits and has no equation, because their coefficients could "
+    "not be pooled: {}"
+)
 
 
 @savable("trained")
@@ -53,6 +58,8 @@ class Trained(Model):
             that was not recorded.
         imputation_count: The number of multiple imputations of the training rows, or 0.
         spread: What turns its point predictions into distributions, if anything.
+        pooling_note: Why a regression averages its imputations' predictions and so has no
+            equation, or "".
     """
 
     model: Model
@@ -65,6 +72,7 @@ class Trained(Model):
     imputed_columns: tuple[str, ...] | None = None
     imputation_count: int = 0
     spread: Spread | None = None
+    pooling_note: str = ""
 
     def predict(self, x: Features) -> Predictive:
         x = self.select_inputs(x)
@@ -210,16 +218,24 @@ def train_on_tables(
         return completed if learner.takes_counts else completed.repeated()
 
     samples = LazySequence(prepare_sample, len(tables))
+    pooling_note = ""
     with _record_warnings() as warning_notes:
-        model = learner.fit_imputed(samples, seed) if len(samples) > 1 else None
+        try:
+            model = learner.fit_imputed(samples, seed) if len(samples) > 1 else None
+        except PoolingError as error:
+            model, pooling_note = None, _POOLING_NOTE.format(len(samples), error)
         if model is None:
             models = [learner.fit(s, (seed + i) % 2**31) for i, s in enumerate(samples)]
             is_averaged = len(models) > 1 and isinstance(models[0], Model)
             model = AveragedModel(tuple(models), sample.outcome) if is_averaged else models[0]
     if not isinstance(model, Model):
         raise PluginError(f"fit() must return a heldout.Model; got {type(model).__name__}.")
-    notes = tuple(dict.fromkeys([*model.notes(), *warning_notes]))
-    return Trained(model, sample.outcome, levels, notes, imputed_columns=())
+    if isinstance(model, Trained):  # an adapter trained the learner that it wraps
+        pooling_note = model.pooling_note
+    notes = tuple(dict.fromkeys(filter(None, [pooling_note, *model.notes(), *warning_notes])))
+    return Trained(
+        model, sample.outcome, levels, notes, imputed_columns=(), pooling_note=pooling_note
+    )
 
 
 @contextlib.contextmanager

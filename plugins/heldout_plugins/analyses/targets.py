@@ -91,7 +91,9 @@ def describe_omissions(
     notes = []
     for learner in (label for label in context.learners if label not in reported):
         is_fitted = learner in context.fits and not context.get_learner(learner).is_fixed
-        cause = reason if reason and is_fitted else "it was not fitted to all of this study's rows"
+        cause = "it was not fitted to all of this study's rows"
+        if reason and is_fitted:
+            cause = context.get_model(learner).pooling_note or reason
         notes.append(f"The analysis {analysis!r} has no result for {learner}: {cause}.")
     return notes
 

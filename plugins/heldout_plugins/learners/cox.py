@@ -27,11 +27,7 @@ from heldout_plugins.learners.hazards import describe_absent_events, list_causes
 from heldout_plugins.learners.pooling import merge_messages
 from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import Baseline, split_strata
-from heldout_plugins.learners.separation import (
-    format_terms,
-    list_separated_terms,
-    project_divergence,
-)
+from heldout_plugins.learners.separation import format_terms, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 # The covariance of the baselines grows with the square of their number.
@@ -53,6 +49,14 @@ class Cox(AdjustableRegression):
     title = "Cox regression"
     outcomes = offset_outcomes = ("survival",)
     takes_strata = True
+
+    def describe_method(self, sample: Sample) -> str:
+        if len(list_causes(sample)) == 1:
+            return ""
+        return (
+            "had two cause-specific Cox models, for the event and for the competing events, whose "
+            "hazards were combined into a cumulative incidence"
+        )
 
     def list_likelihoods(self, sample: Sample, terms: Terms) -> list[BatchLikelihood]:
         offset, codes = terms.build_offset(sample.x), terms.assign_strata(sample.x)
@@ -76,8 +80,9 @@ class Cox(AdjustableRegression):
         basis = directions[:, retained] / np.sqrt(variances[retained])
         columns = (columns - centre) @ basis
 
-        def list_terms(divergence: Array) -> tuple[str, ...]:
-            return list_separated_terms(terms, design, basis @ divergence)
+        def list_terms(slopes: Array, information: Array) -> tuple[str, ...]:
+            weights = sample.case_weights
+            return list_separated_terms(terms, design, weights, slopes, information, basis)
 
         fits = [
             _fit_cause(sample, build_strata(sample, cause, columns, offset, codes), list_terms)
@@ -123,9 +128,9 @@ class _CauseFit(NamedTuple):
 
 
 def _fit_cause(
-    sample: Sample, strata: Sequence[Stratum], list_terms: Callable[[Array], tuple[str, ...]]
+    sample: Sample, strata: Sequence[Stratum], list_terms: Callable[[Array, Array], tuple[str, ...]]
 ) -> _CauseFit:
-    """`list_terms` names the terms that make up a direction in the coefficients."""
+    """`list_terms` names the diverging terms, given the coefficients and their information."""
     likelihood, has_rows = maximize_likelihood(strata), len(strata) <= _MAX_STRATA_WITH_LIMITS
     coefficients, baselines = likelihood.coefficients, likelihood.compute_baselines()
     # At a finite maximum the next Newton step is zero; under a monotone likelihood it is not.
@@ -145,9 +150,9 @@ def _fit_cause(
     separated: tuple[str, ...] = ()
     if not any(len(baseline.times) for baseline in baselines):
         notes = describe_absent_events(sample)
-    elif any(np.ptp(stratum.columns @ coefficients) > 12 for stratum in strata):
-        information, total = likelihood.compute_information(), sample.case_weights.sum()
-        separated = list_terms(project_divergence(coefficients, information, total))
+    elif any(np.ptp(stratum.columns @ coefficients) > 12 for stratum in strata) and (
+        separated := list_terms(coefficients, likelihood.compute_information())
+    ):
         notes = [
             f"monotone likelihood for the {events}: the events are ordered perfectly by "
             f"{format_terms(separated)} in some rows, whose hazard ratios go to 0 or infinity"

@@ -19,7 +19,7 @@ from heldout_plugins.learners.hazards import (
     list_causes,
 )
 from heldout_plugins.learners.linear_models import apply_chain_rule, describe_absent_errors
-from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
+from heldout_plugins.learners.pooling import RegressionModel, count_messages, pool_coefficients
 from heldout_plugins.learners.risk_sets import Baseline
 from heldout_plugins.learners.terms import Terms
 
@@ -90,7 +90,9 @@ class CoxModel(RegressionModel):
         first = models[0]
         matrices = [model.covariances for model in models if model.covariances is not None]
         is_infinite = np.array([np.isnan(stack).any(axis=(1, 2)) for stack in matrices])
-        if (is_infinite != is_infinite[:1]).any() or len({m.absorbed for m in models}) > 1:
+        is_separated = any(model.separated for model in models)
+        is_uneven = (is_infinite != is_infinite[:1]).any() and not is_separated
+        if is_uneven or len({model.absorbed for model in models}) > 1:
             return None
         coefficients, totals, added = zip(
             *(
@@ -110,7 +112,11 @@ class CoxModel(RegressionModel):
             imputations.append(
                 [attrs.evolve(b, hazards=b.hazards * ratios) for b in model._baselines]
             )
-        means = tuple(map(ProportionalHazards.from_mean, zip(*imputations, strict=True)))
+        strata = zip(*imputations, strict=True)
+        means = tuple(
+            ProportionalHazards.from_mean(_equalize_levels(parts) if is_separated else parts)
+            for parts in strata
+        )
         return attrs.evolve(
             first,
             coefficients=np.array(coefficients),
@@ -118,7 +124,7 @@ class CoxModel(RegressionModel):
             baseline=attrs.evolve(first.baseline, baselines=means)
             if isinstance(first.baseline, StratifiedHazards)
             else means[0],
-            messages=merge_messages([model.messages for model in models]),
+            messages=count_messages([model.messages for model in models], len(models)),
             penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
             imputation_count=len(models),
             imputation_covariance=np.array(added) if matrices else None,
@@ -297,6 +303,17 @@ class CoxModel(RegressionModel):
             f"prod(max(1 - d, 0) for d in dH[:i]) for i in range({select_stratum(counts)}))"
             for horizon, counts in zip(self.horizons, step_counts.T, strict=True)
         ]
+
+
+def _equalize_levels(baselines: Sequence[ProportionalHazards]) -> list[ProportionalHazards]:
+    """Scale each cause's increments so that their geometric mean is that of all `baselines`.
+
+    A diverging coefficient shifts the log baseline by an arbitrary amount. The shifts cancel those
+    of the mean coefficients only if they too are averaged on the log scale.
+    """
+    levels = np.ma.array([np.ma.log(baseline.hazards).mean(axis=1) for baseline in baselines])
+    ratios = np.exp((levels.mean(axis=0) - levels).filled(0))[..., None]
+    return [attrs.evolve(b, hazards=b.hazards * r) for b, r in zip(baselines, ratios, strict=True)]
 
 
 def merge_causes(baselines: Sequence[Sequence[Baseline]]) -> list[ProportionalHazards]:

@@ -12,7 +12,12 @@ import heldout
 from heldout import Array, Features, Mask
 from heldout.stats import compute_normal_nodes, compute_row_products
 from heldout_plugins.learners.logistic_likelihood import compute_odds
-from heldout_plugins.learners.pooling import RegressionModel, merge_messages, pool_coefficients
+from heldout_plugins.learners.pooling import (
+    RegressionModel,
+    count_messages,
+    merge_messages,
+    pool_coefficients,
+)
 
 type Link = Literal["identity", "log", "logit", "probit", "cloglog"]
 
@@ -62,8 +67,9 @@ class LinearModel(RegressionModel):
 
     @classmethod
     def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
-        if len({model.covariance is None for model in models}) > 1:
+        if len({model.covariance is None and not model.separated for model in models}) > 1:
             return None
+        reasons = [model.messages for model in models if model.covariance is None]
         coefficients, total, added = pool_coefficients(
             [m.coefficients for m in models], [m.covariance for m in models], transforms
         )
@@ -71,7 +77,8 @@ class LinearModel(RegressionModel):
             models[0],
             coefficients=coefficients,
             covariance=total,
-            messages=merge_messages([model.messages for model in models]),
+            messages=count_messages(reasons, len(models))
+            or merge_messages([model.messages for model in models]),
             penalties=tuple(np.mean([model.penalties for model in models], axis=0).tolist()),
             imputation_count=len(models),
             imputation_covariance=added,

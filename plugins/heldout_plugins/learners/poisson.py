@@ -14,11 +14,7 @@ from heldout_plugins.learners.linear_models import LinearModel
 from heldout_plugins.learners.logistic_solver import MAX_UNCHECKED_CHANGE
 from heldout_plugins.learners.pooling import Regression
 from heldout_plugins.learners.regression import get_design_df
-from heldout_plugins.learners.separation import (
-    format_terms,
-    list_separated_terms,
-    project_divergence,
-)
+from heldout_plugins.learners.separation import format_terms, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 30
@@ -105,8 +101,8 @@ class PoissonRegression(Regression):
         mean = _compute_mean(columns @ coefficients + offset)
         if not is_converged:
             information = compute_weighted_gram(columns, weights * mean)
-            divergence = project_divergence(coefficients, information, float(weights @ (y + 1)))
-            separated = list_separated_terms(terms, design, divergence)
+            scaled = weights * np.average(y + 1, weights=weights)
+            separated = list_separated_terms(terms, design, scaled, coefficients, information)
             note = (
                 f"the fit did not converge in {format_terms(separated)}, as when some group's "
                 "counts are all 0"

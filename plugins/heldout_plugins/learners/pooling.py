@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, ClassVar, Self
@@ -14,7 +15,12 @@ from heldout import Array, Mask, Sample
 from heldout.stats import pool_covariances
 from heldout_plugins.learners.formulas.definitions import list_definitions
 from heldout_plugins.learners.formulas.parsing import parse_formula
+from heldout_plugins.learners.separation import format_terms
 from heldout_plugins.learners.terms import FormulaLearner, Terms
+
+# Under separation, the most that pooling may change a training row's risk, or a mean above 1 as a
+# proportion of itself.
+_MAX_POOLING_ERROR = 0.05
 
 
 @attrs.frozen(eq=False)
@@ -37,7 +43,7 @@ class RegressionModel(heldout.Model):
     def pool(cls, models: Sequence[Self], transforms: Array) -> Self | None:
         """Pool `models`, whose coefficients `transforms` convert to the first one's basis.
 
-        Returns None if only some of them have finite coefficients.
+        Returns None if only some of them converged, for a cause other than separation.
         """
 
     @abc.abstractmethod
@@ -105,6 +111,42 @@ def merge_messages(messages: Sequence[Sequence[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(message for part in messages for message in part))
 
 
+def count_messages(messages: Sequence[Sequence[str]], imputation_count: int) -> tuple[str, ...]:
+    """Return the distinct messages, each with its count unless every imputation has it."""
+    counts = Counter(message for part in messages for message in dict.fromkeys(part))
+    return tuple(
+        f"in {count} of {imputation_count} imputations, " * (count < imputation_count) + message
+        for message, count in counts.items()
+    )
+
+
+def _check_pooled_predictions(
+    pooled: RegressionModel, models: Sequence[RegressionModel], x: heldout.Features
+) -> None:
+    """Raise `PoolingError` unless `pooled` predicts as the average of `models` does.
+
+    A diverging coefficient stops at an arbitrary size, so its mean may suit none of the fits.
+    """
+
+    def predict_means(model: heldout.Model) -> Array:
+        prediction = model.predict(x)
+        return (
+            prediction.mean
+            if isinstance(prediction, heldout.Predictive)
+            else np.asarray(prediction)
+        )
+
+    average = np.mean([predict_means(model) for model in models], axis=0)
+    errors = np.abs(predict_means(pooled) - average) / np.maximum(average, 1)
+    if not errors.max() <= _MAX_POOLING_ERROR:
+        count = sum(bool(model.separated) for model in models)
+        raise heldout.PoolingError(
+            f"in {count} of {len(models)} imputations there is no finite coefficient for "
+            f"{format_terms(pooled.separated)}, and the mean coefficients would change some "
+            f"predictions by over {_MAX_POOLING_ERROR}"
+        )
+
+
 @attrs.frozen
 class RegressionLearner(FormulaLearner):
     """A learner whose models have a coefficient for each term.
@@ -129,8 +171,8 @@ class RegressionLearner(FormulaLearner):
     def fit_imputed(self, samples: Sequence[Sample], seed: int) -> heldout.Model | None:
         """Pool fits of the same terms, whose knots are learned from the first sample.
 
-        So the knots of a complete column are those that `fit` chooses. Returns None if a
-        coefficient is estimable or finite in only some samples, since its mean is then arbitrary.
+        So the knots of a complete column are those that `fit` chooses. Raises `PoolingError`
+        if the mean of a coefficient is arbitrary.
         """
         rotate, first = not self.is_penalized, samples[0]
         self.check_special_terms(first)
@@ -141,20 +183,24 @@ class RegressionLearner(FormulaLearner):
         models, transforms = [], []
         for sample in samples:
             if common.formula is not None and not common.formula.has_levels_of(sample):
-                return None
+                raise heldout.PoolingError("a level in `formula` occurs in only some imputations")
             terms, design = Terms.from_formula(
                 sample, common.formula, rotate=rotate, groups=common.groups
             )
             if (terms.aliased, terms.aliased_count) != (common.aliased, common.aliased_count):
-                return None
+                names = format_terms(sorted({*terms.aliased} ^ {*common.aliased}))
+                raise heldout.PoolingError(f"only some imputations can estimate {names}")
             model = self.fit_design(sample, terms, design, seed)
             if not isinstance(model, RegressionModel):
                 return None
             models.append(model)
             transforms.append(projection @ terms.recentre_basis(common.centre))
-        pooled = models[0].pool(models, np.array(transforms))
-        separated = merge_messages([model.separated for model in models])
-        return pooled and attrs.evolve(pooled, separated=separated)
+        if (pooled := models[0].pool(models, np.array(transforms))) is None:
+            raise heldout.PoolingError("only some imputations can estimate every coefficient")
+        if separated := merge_messages([model.separated for model in models]):
+            pooled = attrs.evolve(pooled, separated=separated)
+            _check_pooled_predictions(pooled, models, first.x)
+        return pooled
 
 
 @attrs.frozen

@@ -18,11 +18,7 @@ from heldout_plugins.learners.logistic_solver import (
     maximize_likelihood,
 )
 from heldout_plugins.learners.proportional_odds import fit_proportional_odds
-from heldout_plugins.learners.separation import (
-    format_terms,
-    list_separated_terms,
-    project_divergence,
-)
+from heldout_plugins.learners.separation import format_terms, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 
@@ -112,7 +108,7 @@ def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array)
     solution = maximize_likelihood(terms, design, indicators, weights, terms.build_offset(sample.x))
     covariance = solution.inverse_information
     if not solution.is_converged:
-        return _describe_divergence(solution, terms, design, weights.sum())
+        return _describe_divergence(solution, terms, design, weights)
     if covariance is None:
         note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
         return LogisticFit(solution.coefficients, None, [note])
@@ -123,14 +119,13 @@ def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array)
 
 
 def _describe_divergence(
-    solution: Solution, terms: Terms, design: Array, total_weight: float
+    solution: Solution, terms: Terms, design: Array, weights: Array
 ) -> LogisticFit:
     coefficients, log_odds, separated = solution.coefficients, solution.log_odds, tuple[str, ...]()
     if (log_odds.max(axis=0, initial=0) - log_odds.min(axis=0, initial=0)).max() <= 12:
         return LogisticFit(coefficients, None, ["the fit did not converge"])
     if solution.information is not None:
-        divergence = project_divergence(coefficients, solution.information, total_weight)
-        separated = list_separated_terms(terms, design, divergence)
+        separated = list_separated_terms(terms, design, weights, coefficients, solution.information)
     note = (
         f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
         "rows, whose predicted risks go to 0 or 1"

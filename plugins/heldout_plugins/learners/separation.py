@@ -6,26 +6,65 @@ from itertools import compress
 import numpy as np
 
 from heldout import Array
+from heldout.stats import compute_weighted_gram
 from heldout_plugins.learners.terms import Terms
 
-# Relative to the total weight, on the orthonormal basis. The solvers stop below 1e-9.
+# Relative to the weighted sum of squares. The solvers stop below 1e-9.
 _MAX_FLAT_INFORMATION = 1e-7
 # A term is named if it spans at least this fraction of the widest term's divergent part.
 _MIN_RELATIVE_SPAN = 0.05
+# A value is an outlier beyond this multiple of its term's median nonzero deviation.
+_MAX_DEVIATION = 10
 _MAX_NAMED_COUNT = 5
 
 
-def project_divergence(coefficients: Array, information: Array, total_weight: float) -> Array:
-    """Return the component of `coefficients` along which the likelihood is flat."""
-    values, vectors = np.linalg.eigh(information)
-    flat = vectors[:, values < _MAX_FLAT_INFORMATION * total_weight]
-    return np.asarray(flat @ (coefficients.ravel() @ flat)).reshape(coefficients.shape)
+def list_separated_terms(
+    terms: Terms,
+    design: Array,
+    weights: Array,
+    coefficients: Array,
+    information: Array,
+    contrasts: Array | None = None,
+) -> tuple[str, ...]:
+    """Return the terms that make up the part of `coefficients` along which the likelihood is flat.
 
+    An outlier can hold nearly all of a term's variance and, if its prediction is at a limit, none
+    of the information. So flatness and spans are measured with each row's influence bounded.
 
-def list_separated_terms(terms: Terms, design: Array, divergence: Array) -> tuple[str, ...]:
-    """Return the terms that make up `divergence`, which is on the orthonormal basis."""
-    spans = np.abs(np.atleast_2d(terms.unrotate(divergence))).max(axis=0) * np.ptp(design, axis=0)
+    Args:
+        terms: The map from `design` to the orthonormal basis.
+        design: The centred design.
+        weights: Each row's weight, on the scale of `information`.
+        coefficients: On the basis: a row for each class, or a vector that any thresholds end.
+        information: That of the raveled `coefficients`.
+        contrasts: For a likelihood that ignores the intercept, the directions in the basis that
+            `coefficients` multiply.
+    """
+    deviations = np.abs(design - np.median(design, axis=0))
+    limits = _MAX_DEVIATION * np.array(
+        [np.median(d[d > 0]) if d.any() else 1 for d in deviations.T]
+    )
+    weights = weights / (deviations / limits).max(axis=1, initial=1) ** 2
+    columns, to_basis = terms.rotate(design), np.eye(len(terms.names) - terms.aliased_count)
+    if contrasts is not None:
+        columns, to_basis = (columns - weights @ columns / weights.sum()) @ contrasts, contrasts
+    row_count = len(np.atleast_2d(coefficients))
+    size, gram = row_count * columns.shape[1], weights.sum() * np.eye(coefficients.size)
+    gram[:size, :size] = np.kron(np.eye(row_count), compute_weighted_gram(columns, weights))
+    divergence = _project_divergence(coefficients.ravel(), information, gram)[:size]
+    slopes = terms.unrotate(divergence.reshape(row_count, -1) @ to_basis.T)
+    spans = np.abs(slopes).max(axis=0) * np.minimum(np.ptp(design, axis=0), limits)
     return tuple(compress(terms.names, spans > _MIN_RELATIVE_SPAN * spans.max()))
+
+
+def _project_divergence(coefficients: Array, information: Array, gram: Array) -> Array:
+    """Return the component of `coefficients` whose information is negligible against `gram`."""
+    variances, directions = np.linalg.eigh(gram)
+    sds = np.sqrt(variances.clip(np.finfo(float).eps * variances.max()))
+    whitening = directions / sds
+    values, vectors = np.linalg.eigh(whitening.T @ information @ whitening)
+    flat = vectors[:, values < _MAX_FLAT_INFORMATION]
+    return np.asarray(whitening @ flat @ (coefficients @ directions * sds @ flat))
 
 
 def format_terms(names: Sequence[str]) -> str:

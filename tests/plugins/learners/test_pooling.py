@@ -1,4 +1,5 @@
 import math
+import re
 
 import attrs
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.duration.hazard_regression import PHReg
 
+import heldout
 from heldout import state
+from heldout.analyses.models.degenerate_fits import describe_averaging
 from heldout.fitted.saving.codec import Decoder, Encoder
 from heldout_plugins.learners.cox import Cox
 from heldout_plugins.learners.elastic_net import ElasticNet
@@ -144,6 +147,50 @@ def test_terms_that_are_aliased_in_every_imputation_change_no_prediction():
     )
 
 
+@pytest.mark.parametrize(("learner", "kind"), [(Logistic(), "binary"), (Cox(), "survival")])
+@pytest.mark.parametrize("is_reference", [False, True])
+def test_level_without_events_in_most_imputations_is_pooled(learner, kind, is_reference):
+    is_rare = ((DATA.status != 1) & (np.arange(len(DATA)) % 3 == 0)).to_numpy()
+    has_one_event = is_rare | (np.arange(len(DATA)) == DATA.event.argmax())
+    samples = [
+        assign_column(SAMPLES[kind], "exposed", 1 * (values != is_reference))
+        for values in (is_rare, has_one_event, is_rare, is_rare)
+    ]
+    pooled, x = learner.fit_imputed(samples, 0), samples[0].x
+    assert list(pooled.build_equation().separated) == ["exposed"]
+    assert pooled.notes()[0].startswith("in 3 of 4 imputations, ")
+    risks = [model.predict(x) for model in (pooled, *(learner.fit(s, 0) for s in samples))]
+    actual, *parts = (risk.mean if kind == "survival" else risk for risk in risks)
+    np.testing.assert_allclose(actual[~is_rare], np.mean(parts, axis=0)[~is_rare], atol=1e-3)
+
+
+def test_unpooled_model_gives_its_reason_in_notes_errors_findings_and_methods(monkeypatch):
+    def refuse_pooling(*arguments):
+        raise heldout.PoolingError("a term diverges")
+
+    monkeypatch.setattr(Logistic, "fit_imputed", refuse_pooling)
+    result = heldout.Assessment(
+        outcome="event",
+        predictors=["age", "exposed"],
+        learners="logistic",
+        imputer={"name": "multiple", "imputations": 2},
+        optimism_resampler={"name": "bootstrap", "replicates": 2},
+        metrics=["brier"],
+    ).run(DATA.assign(age=DATA.age.mask(DATA.index % 9 == 0)), n_jobs=1)
+    fit, reason = result.fits["logistic"], "of 2 fits and has no equation, .*: a term diverges"
+    for call in (
+        lambda: fit.coefficients,
+        lambda: fit.equations["event"],
+        lambda: fit.predict_table(DATA[:1], interval=0.95),
+    ):
+        with pytest.raises((heldout.SettingsError, KeyError), match=reason):
+            call()
+    assert re.search(reason, str(fit))
+    assert "final model of logistic: it averages the predictions" in " ".join(str(result).split())
+    assert re.search(reason, *describe_averaging(result.study))
+    assert "not a regression" not in result.notes.to_csv()
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     ("learner", "kind", "values"),
@@ -158,7 +205,8 @@ def test_coefficient_that_only_some_imputations_estimate_is_not_pooled(
     learner, kind, values, order
 ):
     samples = [SAMPLES[kind], assign_column(SAMPLES[kind], "exposed", values)]
-    assert learner.fit_imputed(samples[::order], 0) is None
+    with pytest.raises(heldout.PoolingError, match=r"exposed|a level in `formula`"):
+        learner.fit_imputed(samples[::order], 0)
 
 
 @pytest.mark.parametrize(

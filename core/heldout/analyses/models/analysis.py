@@ -9,6 +9,11 @@ import pandas as pd
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
+from heldout.analyses.models.degenerate_fits import (
+    describe_averaging,
+    describe_degenerate_fits,
+    find_degenerate_fits,
+)
 from heldout.analyses.models.sparse_factors import describe_sparse_factors, find_sparse_factors
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.scopes import get_prediction_scope
@@ -73,6 +78,8 @@ class Models(Analysis):
         if self.final_fit and context.fits:
             output.tables |= _build_coefficient_tables(context.fits)
             output.settings["final_fit"] = context.training_sample is not None
+            if degenerate_fits := find_degenerate_fits(context.fits):
+                output.settings["degenerate_fits"] = degenerate_fits
         return output
 
     @classmethod
@@ -90,8 +97,9 @@ class Models(Analysis):
                 _build_coefficient_blocks(view),
                 [Details("Training loss", [FigureBlock("history")])],
             ),
+            leading_findings=describe_degenerate_fits(view.study),
             findings=describe_sparse_factors(view.study),
-            methods=_describe_methods(view),
+            methods=itertools.chain(_describe_methods(view), describe_averaging(view.study)),
             checklist=[item for item, is_supplied in items.items() if is_supplied],
         )
 

@@ -28,7 +28,7 @@ def describe_obstacle(
     """Return why the model's prediction is not a function of a sum of points, or "" if it is."""
     equation = model.build_equation()
     if equation is None:
-        return NO_EQUATION_REASON
+        return model.pooling_note or NO_EQUATION_REASON
     if equation.groups:
         return (
             f"each level of {', '.join(equation.groups)} has a baseline of its own, so a total of "

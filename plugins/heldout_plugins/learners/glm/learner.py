@@ -15,11 +15,7 @@ from heldout_plugins.learners.glm.solver import Problem
 from heldout_plugins.learners.poisson import MAX_EXTRAPOLATION, describe_overdispersion
 from heldout_plugins.learners.pooling import Regression
 from heldout_plugins.learners.regression import get_design_df
-from heldout_plugins.learners.separation import (
-    format_terms,
-    list_separated_terms,
-    project_divergence,
-)
+from heldout_plugins.learners.separation import format_terms, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 # Relative to the mean outcome, a fitted mean this near the end of its range is on it.
@@ -153,13 +149,11 @@ def _flag_degenerate_fit(
     # A direction diverges if it changes only rows whose means are at a limit of their range.
     distances = np.minimum(means, 1 - means) if specification.family == "binomial" else means
     gram = compute_weighted_gram(problem.columns, problem.weights * distances)
+    weights = problem.weights * np.average(problem.y, weights=problem.weights)
     if not (
-        divergence := project_divergence(
-            model.coefficients, gram, float(problem.weights @ problem.y)
-        )
-    ).any():
+        separated := list_separated_terms(model.terms, design, weights, model.coefficients, gram)
+    ):
         return None
-    separated = list_separated_terms(model.terms, design, divergence)
     note = (
         f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
         "rows, whose predicted means go to a limit of their range"
