@@ -31,7 +31,7 @@ from heldout.guard.copies import group_copies
 from heldout.imputation.multiple import impute_cohort, list_tables
 from heldout.messages import Failure, Note, report_failures
 from heldout.registry.descriptions import describe_plugin
-from heldout.registry.resolution import Spec, resolve
+from heldout.registry.resolution import Spec, resolve, resolve_matching
 from heldout.results.report import Report
 from heldout.scoring.evaluator import Evaluator, Thresholds
 from heldout.scoring.validation_plan import ValidationPlan
@@ -83,7 +83,7 @@ def assess(
         unknown_levels: As in `Fit.predict`. The report counts those rows.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
-        threshold: As in `Assessment`.
+        threshold: As in `Assessment`. It adds the net benefit to the scores.
         analyses: As in `Assessment`, for a fit of one outcome.
         allow_in_sample: Accept training rows, or other rows of the same people, and label the
             report.
@@ -169,6 +169,12 @@ def assess(
             resampler=resampler,
             threshold=threshold,
         )
+        if threshold is not None:
+            benefit = resolve_matching(
+                "metric", evaluator.outcome, lambda plugin: plugin.name == "net_benefit"
+            )
+            reported = {metric.label: metric for metric in (*evaluator.report_metrics, *benefit)}
+            evaluator = attrs.evolve(evaluator, report_metrics=list(reported.values()))
         has_uncertainty = fitted.model.with_uncertainty() is not None
         fit_notes = describe_fit(name, fitted.list_notes(uncertainty), uncertainty, has_uncertainty)
         with allow_threads(context.worker_count):

@@ -101,7 +101,8 @@ def build_footnotes(table: pd.DataFrame, *key_columns: str) -> Iterator[Bullets]
             for name in key_columns
             if rows[name].nunique() < table[name].nunique()
         ]
-        prefix = " / ".join(key_labels) or ("Throughout" if len(table) > 1 else "")
+        scope = "Some rows" if len(rows) < len(table) else "Throughout" * (len(table) > 1)
+        prefix = " / ".join(key_labels) or scope
         notes.append(f"{prefix}: {note}" if prefix else str(note))
     if notes:
         yield Bullets(notes, is_footnote=True)
@@ -113,6 +114,8 @@ def _format_column(name: str, values: pd.Series[Any], outcomes: NDArray[np.intp]
         return [UNDEFINED if pd.isna(value) else str(value) for value in values]
     if name.startswith("p_") or name.endswith(("_p", "_p_holm")):
         return [format_p_value(value) for value in values]
+    if name == "horizon":
+        return [UNDEFINED if pd.isna(value) else f"{value:g}" for value in values]
     if values.dtype.kind == "i" or name in _COUNT_COLUMNS:
         return [format_number(value, 1e9) for value in values]
     if name == "tail_level":

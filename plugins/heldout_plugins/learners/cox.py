@@ -32,6 +32,8 @@ from heldout_plugins.learners.terms import Terms
 
 # The covariance of the baselines grows with the square of their number.
 _MAX_STRATA_WITH_LIMITS = 200
+# The range of log hazard ratios that indicates divergence, unless outliers alone cause it.
+_MIN_MONOTONE_SPREAD = 12
 
 
 @attrs.frozen
@@ -147,12 +149,13 @@ def _fit_cause(
             )
         return _CauseFit(coefficients, inverse, baselines, [], rows)
     events = "event of interest" if strata[0].risk_sets.cause == 1 else "competing events"
+    log_ratios = np.concatenate([stratum.columns @ coefficients for stratum in strata])
     separated: tuple[str, ...] = ()
+    if np.ptp(log_ratios) > _MIN_MONOTONE_SPREAD:
+        separated = list_terms(coefficients, likelihood.compute_information())
     if not any(len(baseline.times) for baseline in baselines):
         notes = describe_absent_events(sample)
-    elif any(np.ptp(stratum.columns @ coefficients) > 12 for stratum in strata) and (
-        separated := list_terms(coefficients, likelihood.compute_information())
-    ):
+    elif separated or np.ptp(np.quantile(log_ratios, [0.05, 0.95])) > _MIN_MONOTONE_SPREAD:
         notes = [
             f"monotone likelihood for the {events}: the events are ordered perfectly by "
             f"{format_terms(separated)} in some rows, whose hazard ratios go to 0 or infinity"

@@ -24,7 +24,6 @@ _MAX_RANKING_SCORES = 2
 # A summary that has room for fewer rows of each table omits `conditional` and `tail`.
 _MIN_FOUR_TABLE_ROWS = 6
 _TABLE_NAMES = ("overall", "marginal", "conditional", "tail")
-_LOCATION_TEXT = "The rest is in `findings`, `overall`, `marginal`, `conditional` and `tail`."
 _KEY_COLUMNS = ("outcome", "horizon", "class", "group", "covariate", "level", "side")
 _COLUMN_ABBREVIATIONS = {"location_drift": "location", "scale_drift": "scale"}
 _TITLES = {
@@ -45,7 +44,7 @@ def build_report_summary(tables: Tables, label: str, limit: int) -> Iterator[Blo
         yield from _build_ranking(tables, titles, 2 * limit)
         yield Heading("Findings")
         yield build_finding_list(tables, limit)
-        yield _LOCATION_TEXT
+        yield _describe_other_tables(tables)
     elif limit >= _MIN_FOUR_TABLE_ROWS:
         yield build_finding_list(tables, limit)
         yield from build_four_tables(tables, titles, suffix, 1, limit)
@@ -58,7 +57,7 @@ def build_report_summary(tables: Tables, label: str, limit: int) -> Iterator[Blo
             yield from build_four_tables(
                 tables, titles, suffix, 1, 2 * limit, ["overall", "marginal"]
             )
-        yield _LOCATION_TEXT
+        yield _describe_other_tables(tables)
     yield Heading("Notes")
     yield _build_note_list(tables, min(limit + 2, 5))
 
@@ -130,6 +129,11 @@ def rank_outcomes(tables: Tables) -> pd.DataFrame:
     return ranking.sort_values(["p_adjusted", "p_value"], kind="stable").drop(columns="p_value")
 
 
+def _describe_other_tables(tables: Tables) -> str:
+    metrics = " `metrics`," * (len(tables["metrics"]) > 0)
+    return f"The rest is in `findings`,{metrics} `overall`, `marginal`, `conditional` and `tail`."
+
+
 def _has_outcomes(tables: Tables) -> bool:
     return tables["overall"]["outcome"].nunique() > 1
 
@@ -168,6 +172,8 @@ def _build_interval_blocks(
         parts = [t for t in (tables["metrics"].assign(group="all"), subgroups) if len(t)]
         rows = pd.concat(parts, ignore_index=True).dropna(subset="estimate")
         rows = _sort_worst_first(rows.assign(metric=rows["metric"].map(titles.get)), tables)
+        if "threshold" in rows:
+            rows["metric"] += [f" at {t:g}" if pd.notna(t) else "" for t in rows["threshold"]]
         keys = [key for key in ("outcome", "horizon", "class") if key in rows]
         keys = [*(key for key in keys if rows[key].nunique() > 1), "metric"]
         grid = pivot_estimates(rows, keys, "group", "metric", titles)
@@ -206,6 +212,9 @@ def _build_table_blocks(
     if "covariate" in keys:
         keys = [key for key in keys if key not in ("group", "level")]
         rows = rows.assign(covariate=list(map(_format_covariate, rows.to_dict("records"))))
+    if {"side", "tail_level"} <= set(rows):  # a note concerns one tail, and not its whole side
+        labels = rows["side"] + rows["tail_level"].map(lambda level: f" {100 * level:g}%")
+        rows = rows.assign(side=labels)
     for notes in build_footnotes(rows, *keys):
         yield truncate_list(notes.items, max_rows, f"in `{name}`", is_footnote=True)
 
@@ -219,7 +228,10 @@ def _format_covariate(row: Mapping[Hashable, Any]) -> str:
 
 
 def _build_note_list(tables: Tables, limit: int) -> Bullets:
-    notes = tables["notes"].groupby("note", sort=False)["outcome"].agg(list)
+    """List the notes that are not findings too. That on `uncertainty` is routine, so it is last."""
+    rows = tables["notes"][~tables["notes"]["note"].isin(tables["findings"]["finding"])]
+    rows = rows.sort_values("kind", key=lambda kinds: kinds == "uncertainty", kind="stable")
+    notes = rows.groupby("note", sort=False)["outcome"].agg(list)
     outcome_count = tables["overall"]["outcome"].nunique()
     items = [
         f"{format_list(names, max_count=3)}: {note}"

@@ -13,6 +13,7 @@ from heldout.analyses.optimism.calibration import BinnedCurve
 from heldout.analyses.optimism.correction import Correction, FinalScores
 from heldout.analyses.output import AnalysisOutput, concatenate_tables, stack_by_key
 from heldout.analyses.refits import RefitPlan
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.contracts.outcome_type import View
 from heldout.errors import format_list
@@ -191,12 +192,20 @@ def _build_tables(correction: Correction) -> Iterator[dict[str, pd.DataFrame]]:
 
 def _describe_scores(view: ResultView) -> Iterator[str]:
     rows = view.select_metrics("optimism", view.ranked_metrics[:1]).dropna(subset="estimate")
-    if len(rows):
+    if rows.empty:
+        return
+    metric = rows["metric"].iloc[0] + view.suffix
+    if get_prediction_scope(view.study):  # the performance finding gives the corrected score
+        values = format_list(
+            f"{format_number(apparent)} for {learner}"
+            for learner, apparent in rows[["learner", "apparent"]].to_numpy()
+        )
+        yield f"Before the correction for optimism, {metric} is {values}."
+    else:
         values = format_list(
             f"{format_number(estimate)} for {learner} (apparent {format_number(apparent)})"
             for learner, estimate, apparent in rows[["learner", "estimate", "apparent"]].to_numpy()
         )
-        metric = rows["metric"].iloc[0] + view.suffix
         yield f"On all the rows, corrected for optimism, {metric} is {values}."
 
 

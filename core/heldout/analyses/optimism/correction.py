@@ -163,6 +163,8 @@ class _Rule:
         is_constant = len(on_all_rows) > 1 and np.allclose(on_all_rows, apparent.estimate, 1e-12, 0)
         is_exact = self.is_fixed or is_constant
         defined, score.note = estimates[np.isfinite(estimates)], describe_undefined(estimates)
+        if len(defined) == 0 and np.isnan(apparent.estimate):  # the refits are not the cause
+            score.note = apparent.note or score.note
         if len(defined) > max((1 - _MAX_UNDEFINED_PROPORTION) * len(estimates), 1):
             score.estimate = apparent.estimate if is_exact else float(defined.mean())
             score.monte_carlo_se = 0.0 if is_exact else defined.std(ddof=1) / len(defined) ** 0.5

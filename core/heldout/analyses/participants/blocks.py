@@ -32,7 +32,8 @@ def build_participant_blocks(view: ResultView) -> Iterator[Block]:
     stages = table["stage"].map(lambda stage: stage[:1].upper() + stage[1:])
     is_by_column = table["kind"] == "missing"
     flow = table.assign(stage=stages)[["stage", "rows", "events"]]
-    yield build_grid(flow[~is_by_column].dropna(axis="columns", how="all"), view.titles)
+    grid = build_grid(flow[~is_by_column].dropna(axis="columns", how="all"), view.titles)
+    yield attrs.evolve(grid, header=["", *grid.header[1:]])
     yield from describe_effect_rows(view)
     if view.outcome.has_follow_up:
         yield "Events are counted over all follow-up, and not only by a horizon."
