@@ -14,6 +14,7 @@ from heldout.state import savable
 type NoteKind = Literal[
     "caveat",
     "censoring",
+    "class_gaps",
     "event",
     "failure",
     "fit",

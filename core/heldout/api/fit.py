@@ -73,7 +73,9 @@ def fit(
         fitted, fit_failures = fit_models(jobs, context)
     failures += fit_failures
     report_failures(failures, fatal=not fitted)
-    _warn_of_exclusions(fitted)
+    class_gaps = {name: text for name in fitted if (text := jobs[name].cohort.class_gaps)}
+    fitted |= {name: fitted[name].add_notes(leading=[text]) for name, text in class_gaps.items()}
+    _warn_of_exclusions(fitted, class_gaps)
     if selection is not None and (text := selection.describe_left_out()):
         warn_user(text, DataWarning)
         fitted = {name: model.add_notes([text]) for name, model in fitted.items()}
@@ -146,15 +148,17 @@ def add_declared_factors[R: Roles](roles: R, learners: Sequence[LabelledPlugin[L
     return attrs.evolve(roles, predictors=predictors, categorical=factors)
 
 
-def _warn_of_exclusions(models: Mapping[str, OutcomeModel]) -> None:
-    """Warn once, of the outcome that lost the most rows to missing values."""
+def _warn_of_exclusions(models: Mapping[str, OutcomeModel], class_gaps: Mapping[str, str]) -> None:
+    """Warn once, of the outcome that lost the most rows; among those with `class_gaps`, if any."""
     lost = {
         name: sum(n for reason, n in model.excluded_counts.items() if reason != "zero weight")
         for name, model in models.items()
     }
-    name = max(lost, key=lost.__getitem__)
-    if lost[name] > MAX_LOST_PROPORTION * (lost[name] + models[name].row_count):
-        text = f"The model of {name!r} was {models[name].describe_rows()}."
+    name = max(class_gaps or lost, key=lost.__getitem__)
+    text = f"The model of {name!r} was {models[name].describe_rows()}."
+    if class_gaps:
+        warn_user(f"{class_gaps[name]} {text}", DataWarning)
+    elif lost[name] > MAX_LOST_PROPORTION * (lost[name] + models[name].row_count):
         if "missing predictor" in models[name].excluded_counts:
             text += " An `imputer` keeps the rows with a missing predictor."
         warn_user(text, DataWarning)

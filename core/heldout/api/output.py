@@ -62,7 +62,8 @@ def create_context(
 def describe_missing_data(cohort: Cohort, has_effects: bool = False) -> list[Note]:
     """Return notes if over 5% of the rows were excluded for, or kept with, a missing predictor."""
     lost = cohort.incomplete_row_count
-    notes = describe_missing_predictors(cohort, MAX_LOST_PROPORTION)
+    notes = [Note("data", "class_gaps", cohort.class_gaps)] * bool(cohort.class_gaps)
+    notes += describe_missing_predictors(cohort, MAX_LOST_PROPORTION)
     if (proportion := lost / (lost + len(cohort.sample))) > MAX_LOST_PROPORTION:
         text = (
             f"{format_count(lost)} ({proportion:.0%}) were excluded for a missing predictor, so "

@@ -12,11 +12,15 @@ from heldout.arrays import Array, Mask
 from heldout.contracts.learner import Learner
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.plugin import LabelledPlugin
+from heldout.data.cells import UnreadableColumnError
 from heldout.data.cohort import read_cohort
 from heldout.data.features import Column, Features, read_column
+from heldout.data.gaps import MAX_CLASS_LOSS, is_leaking
+from heldout.data.imputer_spec import is_multiple
 from heldout.data.predictor_rules import REPEATED_IDENTIFIER, find_exclusion_reason
 from heldout.data.roles import DESIGN_ROLES, Roles
 from heldout.data.table import find_column, get_column, has_column
+from heldout.data.validation import has_few_donors
 from heldout.errors import DataError, HeldoutError, SettingsError, format_list
 from heldout.messages import Note
 from heldout.outcomes import detect_outcome
@@ -25,7 +29,8 @@ from heldout.splitting.folds import get_key_column
 from heldout.training.trained import check_learner
 
 _MAX_LISTED_NAMES = 30
-_MIN_COMPLETE_PROPORTION = 0.5
+_MAX_ROW_LOSS = 0.25
+_LEAK_REASON = "whether it is missing nearly reveals the outcome"
 
 
 @attrs.frozen
@@ -113,21 +118,16 @@ def select_predictors(
     with_role = groups | _find_columns(frame, _list_role_columns(roles, outcome, metrics, splitter))
     chosen |= factors - with_role
     names = [name for name in names if name in chosen or name not in with_role]
+    for name in names:
+        if name in errors and name in chosen:
+            raise errors[name]
     left_out = {
         name: reason
         for name in names
-        if name not in chosen and (reason := _find_reason(frame, name, test))
+        if name not in chosen and (reason := _find_reason(frame, name, test, errors.get(name)))
     }
-    for name in names:
-        if name in errors and name not in left_out:
-            hint = "" if name in chosen else f" To leave it out, list {name!r} in `exclude`."
-            raise DataError(f"{errors[name]}{hint}") from errors[name]
-    if roles.imputer is None:
-        gaps = {name: np.isnan(columns[name][1]) for name in names if name not in left_out}
-        has_outcome = np.any(
-            [get_column(frame, n, allow_ambiguous=True).notna() for n in outcomes], 0
-        )
-        left_out |= _find_sparse_columns(gaps, has_outcome, chosen)
+    values = {name: columns[name][1] for name in names if name not in left_out}
+    left_out |= _find_incomplete_columns(frame, all_roles, values, chosen)
     predictors = tuple(name for name in names if name not in left_out)
     selection = PredictorSelection(predictors, left_out, caveats=_list_caveats(roles, left_out))
     if not predictors:
@@ -208,22 +208,65 @@ def _list_named_columns(
     return named
 
 
-def _find_reason(frame: pd.DataFrame, name: str, test: pd.DataFrame | None) -> str | None:
+def _find_reason(
+    frame: pd.DataFrame, name: str, test: pd.DataFrame | None, error: DataError | None
+) -> str | None:
+    """Return why a column is left out. `error` is that of reading it as a predictor."""
     if test is not None and not has_column(test, name):
         return "absent from `test`"
-    return find_exclusion_reason(get_column(frame, name, allow_ambiguous=True))
+    with contextlib.suppress(DataError):  # then `error` has the cause
+        if reason := find_exclusion_reason(get_column(frame, name, allow_ambiguous=True)):
+            return reason
+    if isinstance(error, UnreadableColumnError):
+        return error.reason
+    return None if error is None else str(error).removesuffix(".")
 
 
-def _find_sparse_columns(gaps: Mapping[str, Mask], rows: Mask, chosen: set[str]) -> dict[str, str]:
-    """Leave out the least complete columns, until the others are complete in half the rows."""
-    rows = np.all([rows, *(~gaps[name] for name in gaps if name in chosen)], axis=0)
-    optional = {name: mask[rows] for name, mask in gaps.items() if name not in chosen}
-    is_complete, reasons = np.ones(rows.sum(), dtype=bool), {}
-    for name in sorted(optional, key=lambda name: optional[name].sum()):
-        if (is_complete & ~optional[name]).sum() >= _MIN_COMPLETE_PROPORTION * rows.sum():
-            is_complete &= ~optional[name]
+def _find_incomplete_columns(
+    frame: pd.DataFrame, all_roles: Sequence[Roles], values: Mapping[str, Array], chosen: set[str]
+) -> dict[str, str]:
+    """Return the reason for each column that is left out for its gaps. No value is compared."""
+    gaps = {name: mask for name in values if (mask := np.isnan(values[name])).any()}
+    if not (optional := [name for name in gaps if name not in chosen]):
+        return {}
+    has_outcome, classes, reasons = np.zeros(len(frame), dtype=bool), {}, {}
+    for roles in all_roles:
+        with contextlib.suppress(HeldoutError):  # the run reports an unusable outcome
+            outcome = detect_outcome(frame, roles)
+            has_outcome |= ~np.isnan(y := outcome.encode(frame))
+            masks = outcome.mask_classes(y)
+            reasons |= {name: _LEAK_REASON for name in optional if is_leaking(gaps[name], masks)}
+            suffix = f" of {roles.outcome!r}" * (len(all_roles) > 1)
+            classes |= {noun + suffix: rows for noun, rows in masks.items()}
+    optional = [name for name in optional if name not in reasons]
+    if is_multiple(imputer := all_roles[0].imputer):
+        scarce = [name for name in optional if has_few_donors(values[name][has_outcome])]
+        reasons |= dict.fromkeys(scarce, "too few values for multiple imputation")
+    elif imputer is None:
+        rows = np.all([has_outcome, *(~gaps[name] for name in gaps if name in chosen)], axis=0)
+        reasons |= _limit_exclusions(
+            {name: gaps[name][rows] for name in optional},
+            {noun: mask[rows] for noun, mask in classes.items()},
+        )
+    return reasons
+
+
+def _limit_exclusions(gaps: Mapping[str, Mask], classes: Mapping[str, Mask]) -> dict[str, str]:
+    """Add columns from the most complete, unless they exclude too many rows, or of a class."""
+    limits: list[tuple[str, Mask | slice, float]] = [("rows", slice(None), _MAX_ROW_LOSS)]
+    limits += [(f"the {noun}", rows, MAX_CLASS_LOSS) for noun, rows in classes.items()]
+    is_excluded: Mask | bool = False
+    reasons = {}
+    for name in sorted(gaps, key=lambda name: gaps[name].sum()):
+        is_lost = gaps[name] | is_excluded
+        for noun, rows, max_loss in limits:
+            if (lost := is_lost[rows]).sum() > max_loss * len(lost):
+                own = gaps[name][rows].mean()
+                total = f", or {lost.mean():.0%} with the other predictors" * bool(own <= max_loss)
+                reasons[name] = f"missing in {own:.0%} of {noun}{total}, with no `imputer`"
+                break
         else:
-            reasons[name] = f"missing in {optional[name].mean():.0%} of rows, with no `imputer`"
+            is_excluded = is_lost
     return reasons
 
 

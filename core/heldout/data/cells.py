@@ -36,6 +36,14 @@ _DATE_PATTERN = re.compile(
 )
 
 
+class UnreadableColumnError(DataError):
+    """A column cannot be parsed. `reason` is a short cause and remedy that quotes no cell."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 @attrs.frozen(eq=False)
 class ColumnValues:
     """A parsed column: numbers, or indices into `levels`. Missing is NaN.
@@ -210,9 +218,10 @@ def _make_date_error(series: pd.Series[Any]) -> DataError:
 
 def _require_finite(series: pd.Series[Any], values: Array) -> ColumnValues:
     if infinite_count := int(np.count_nonzero(np.isinf(values))):
-        raise DataError(
+        raise UnreadableColumnError(
             f"Column {series.name!r} is infinite in {format_count(infinite_count)}. Correct "
-            "those cells, or leave them empty."
+            "those cells, or leave them empty.",
+            "infinite values: correct them, or leave them empty",
         )
     return ColumnValues(values)
 
@@ -222,17 +231,19 @@ def _reject_mixed_column(
 ) -> None:
     formatted_counts = {text: n for text, n in text_counts.items() if is_formatted_number(text)}
     if 2 * sum(formatted_counts.values()) > sum(text_counts.values()):
-        raise DataError(
+        raise UnreadableColumnError(
             f"Column {series.name!r} has numbers written with commas, spaces or symbols: "
             f"{describe_counts(formatted_counts)}. Remove the formatting or, for a file, set "
-            "`decimal`. If the values are labels, list the column in `categorical`."
+            "`decimal`. If the values are labels, list the column in `categorical`.",
+            "numbers with commas or symbols: remove those, or set a file's `decimal`",
         )
     if numeric_count >= sum(text_counts.values()):
-        raise DataError(
+        raise UnreadableColumnError(
             f"Column {series.name!r} is mostly numbers but also holds "
             f"{describe_counts(text_counts)}. If the column is a factor, list it in "
             "`categorical`. Otherwise correct those cells, or list the values in a file's "
-            "`missing`. If they are below the table, set `last_row`."
+            "`missing`. If they are below the table, set `last_row`.",
+            "numbers mixed with text: correct the text, or list it in `categorical`",
         )
 
 
@@ -242,8 +253,9 @@ def _reject_label_variants(series: pd.Series[Any], levels: tuple[Label, ...]) ->
         key = unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".,;")
         first_variant = level_by_key.setdefault(key, level)
         if first_variant != level:
-            raise DataError(
+            raise UnreadableColumnError(
                 f"Column {series.name!r} has the labels {first_variant!r} and {level!r}, which "
                 "differ only in case, Unicode form or trailing punctuation. Use one spelling or, "
-                "if the labels are distinct, list the column in `categorical`."
+                "if the labels are distinct, list the column in `categorical`.",
+                "labels that differ only in case or form: unify them, or list it in `categorical`",
             )

@@ -12,6 +12,7 @@ from heldout.arrays import Array, Index, Mask
 from heldout.data.cells import read_labels
 from heldout.data.class_labels import read_numbers
 from heldout.data.features import Column, Features, read_column
+from heldout.data.gaps import describe_class_gaps
 from heldout.data.imputer_spec import bind_imputer
 from heldout.data.long_form import check_unstacked
 from heldout.data.outcome_encoding import OutcomeEncoding
@@ -74,13 +75,17 @@ class FlowStage:
 
 @attrs.frozen(eq=False, slots=False)
 class Cohort(Memoized):
-    """The analysed rows of a table. `rows` are their indices in `frame`."""
+    """The analysed rows of a table. `rows` are their indices in `frame`.
+
+    `class_gaps` is the text of `describe_class_gaps`, which is usually empty.
+    """
 
     frame: pd.DataFrame
     roles: Roles
     rows: Index
     sample: Sample
     flow: tuple[FlowStage, ...]
+    class_gaps: str = ""
 
     @property
     def schema(self) -> Schema:
@@ -198,7 +203,8 @@ def read_cohort(
         time=None if time is None else time[rows],
         imputer=bind_imputer(roles.imputer, sample.x),
     )
-    return Cohort(frame, roles, rows, _prepare_sample(sample, roles), tuple(flow))
+    class_gaps = describe_class_gaps(x, outcome.mask_classes(y), roles.imputer is not None)
+    return Cohort(frame, roles, rows, _prepare_sample(sample, roles), tuple(flow), class_gaps)
 
 
 def _has_design_values(frame: pd.DataFrame, roles: Roles) -> Mask:

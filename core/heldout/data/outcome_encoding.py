@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from heldout.arrays import Array, Index
+from heldout.arrays import Array, Index, Mask
 from heldout.data.roles import OutcomeKind, Roles
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.labels import Label
@@ -87,6 +87,12 @@ class OutcomeEncoding[S: _Outcomes](abc.ABC):
     def get_classes(self, y: Array) -> Index | None:
         """Return the codes by which splits are stratified, or None if they are not."""
         return y.astype(np.intp) if self.is_categorical else None
+
+    def mask_classes(self, y: Array) -> dict[str, Mask]:
+        """Return the rows of each class, if the kind has any, by a plural noun such as "events"."""
+        if self.event is not None:
+            return {"events": y == 1, "non-events": (y != 1) & ~np.isnan(y)}
+        return {f"rows of class {k!r}": y == code for code, k in enumerate(self.labels or ())}
 
     def build_imputation_terms(self, sample: S) -> list[Array]:
         """Return the columns by which the outcome predicts a missing predictor."""

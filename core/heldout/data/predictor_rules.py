@@ -104,7 +104,9 @@ def _match_integers(words: str, values: Array, counts: Index) -> str | None:
 def _match_free_text(texts: dict[str, int], row_count: int) -> str | None:
     """A number such as "1,200" is not text: it is a fault that the user can correct."""
     counts = [count for text, count in texts.items() if not is_formatted_number(text)]
-    is_text = len(counts) > min(_MAX_LABEL_COUNT, max(row_count / 2, 2)) or (
-        len(counts) > _MAX_RARE_LABEL_COUNT and np.median(counts) < _MIN_MEDIAN_LABEL_ROWS
-    )
-    return f"free text or names, with {len(texts):,} distinct values" if is_text else None
+    if len(counts) > max(row_count / 2, 2):
+        return f"free text or names, with {len(texts):,} distinct values"
+    is_rare = len(counts) > _MAX_RARE_LABEL_COUNT and np.median(counts) < _MIN_MEDIAN_LABEL_ROWS
+    if is_rare or len(counts) > _MAX_LABEL_COUNT:
+        return f"many {'rare ' * bool(is_rare)}levels: merge them, or list it in `categorical`"
+    return None

@@ -64,10 +64,15 @@ def check_training_sample(sample: Sample) -> None:
         )
 
 
+def has_few_donors(values: Array) -> bool:
+    """Return whether a predictor has too few values for multiple imputation."""
+    return bool((~np.isnan(values)).sum() < min(_MIN_DONOR_COUNT, _MIN_DONOR_SHARE * len(values)))
+
+
 def check_observed(x: Features, subject: str) -> None:
     """Raise `DataError` if a predictor has too few values from which to impute the others."""
     counts = (~np.isnan(x.values)).sum(axis=0)
-    scarce = np.flatnonzero(counts < min(_MIN_DONOR_COUNT, _MIN_DONOR_SHARE * len(x)))
+    scarce = [j for j, values in enumerate(x.values.T) if has_few_donors(values)]
     if listed := format_list(f"{x.names[j]!r} has {counts[j] or 'none'}" for j in scarce):
         raise DataError(
             f"Multiple imputation learns from {subject} alone ({format_count(len(x))}), in which "
@@ -79,14 +84,16 @@ def check_observed(x: Features, subject: str) -> None:
 
 @contextlib.contextmanager
 def explain_lost_rows(cohort: Cohort) -> Iterator[None]:
-    """If missing predictors excluded most rows, add them to an error, as its likely cause."""
+    """If missing predictors excluded most rows, or much of a class, add that to an error."""
     try:
         yield
     except (DataError, SettingsError) as error:
         if cohort.incomplete_row_count <= len(cohort.sample):
-            raise
+            if not (cohort.class_gaps and cohort.incomplete_row_count):
+                raise
+            raise type(error)(f"{cohort.class_gaps} {error}") from error
         advice = describe_missing_columns(cohort.schema.encode_features(cohort.frame))
-        raise type(error)(f"{error}{advice}") from error
+        raise type(error)(f"{cohort.class_gaps} {error}{advice}".lstrip()) from error
 
 
 def _check_levels(column: Column, values: Array) -> None:

@@ -309,9 +309,9 @@ class OutcomeModel:
         names = {role: name for role, name in design.items() if name}
         return adapt_roles(frame, attrs.evolve(self.roles, **changes), **names)
 
-    def add_notes(self, notes: Iterable[str]) -> OutcomeModel:
-        """Return a model that also has these notes."""
-        fit_notes = tuple(dict.fromkeys([*self.model.fit_notes, *notes]))
+    def add_notes(self, notes: Iterable[str] = (), leading: Iterable[str] = ()) -> OutcomeModel:
+        """Return a model that also has `notes` after its own, and `leading` before them."""
+        fit_notes = tuple(dict.fromkeys([*leading, *self.model.fit_notes, *notes]))
         return attrs.evolve(self, model=attrs.evolve(self.model, fit_notes=fit_notes))
 
     def list_notes(self, uncertainty: Uncertainty) -> list[str]:

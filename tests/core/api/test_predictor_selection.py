@@ -1,6 +1,7 @@
 """The predictors of a study or a fit that lists none."""
 
 import datetime
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,11 @@ def run_study(data=DATA, test=None, **settings):
         ("X", RNG.permutation(ROW_COUNT) + 1, "a row number"),
         ("serial", ROWS + 5000, "a row number"),
         ("code", [f"P{n}" for n in DISTINCT], "free text or names, with 200 distinct values"),
-        ("name", [f"P{row // 3}" for row in ROWS], "free text or names, with 67 distinct values"),
+        (
+            "name",
+            [f"P{row // 3}" for row in ROWS],
+            "many rare levels: merge them, or list it in `categorical`",
+        ),
         ("seen", DATES, "dates or durations"),
         ("seen", DATES.strftime("%d/%m/%Y"), "dates or durations"),
         ("seen", pd.Categorical(DATES.strftime("%Y-%m-%d")), "dates or durations"),
@@ -114,12 +119,108 @@ def test_exposure_is_a_predictor_and_the_adjustment_is_named():
 
 
 def test_incomplete_columns_cannot_exclude_most_rows():
-    gaps = {"a": ROWS < 60, "b": ROWS >= 130, "c": ROWS % 10 > 0}
+    gaps = {"a": ROWS < 30, "b": ROWS >= 165, "c": ROWS % 10 > 0}
     data = DATA[["died"]].assign(**{k: np.where(v, np.nan, DISTINCT) for k, v in gaps.items()})
     result = run_study(data)
     assert result.study["predictors"] == ["a"]
+    assert "of rows, or 32% with the other predictors" in result.study["left_out"]["b"]
     assert result.study["left_out"]["c"] == "missing in 90% of rows, with no `imputer`"
     assert run_study(data, imputer="median").study["predictors"] == ["a", "b", "c"]
+
+
+def test_unreadable_columns_are_left_out_with_a_remedy_and_no_cell():
+    unreadable = {
+        "crp": ["<5", *DISTINCT[1:]],
+        "initial": np.resize(["A", "a", "B"], ROW_COUNT),
+        "cost": [f"${n:,}" for n in DISTINCT],
+        "ratio": [np.inf, *DISTINCT[1:]],
+    }
+    data = DATA[["died", "age", "site", "site"]].assign(**unreadable)
+    result = run_study(data)
+    assert result.study["predictors"] == ["age"]
+    reasons = result.study["left_out"]
+    assert reasons.keys() == {*unreadable, "site"}
+    assert (
+        reasons["crp"] == "numbers mixed with text: correct the text, or list it in `categorical`"
+    )
+    assert "Rename all but one" in reasons["site"]
+    assert run_study(data, categorical="initial").study["predictors"] == ["age", "initial"]
+
+
+RARE = DATA[["age"]].assign(died=1 * (ROWS % 10 == 0), ward=np.resize([*"aabbc"], ROW_COUNT))
+CLASSES = {"outcome": "ward", "outcome_kind": "multiclass"}
+
+
+def add_gaps(is_missing):
+    return RARE.assign(lab=np.where(is_missing, np.nan, DISTINCT))
+
+
+@pytest.mark.parametrize(
+    ("is_missing", "settings", "expected"),
+    [
+        (ROWS % 20 == 0, {}, "missing in 50% of the events, with no `imputer`"),
+        (ROWS % 10 == 4, CLASSES, "missing in 50% of the rows of class 'c', with no `imputer`"),
+        (ROWS % 10 == 0, {}, "whether it is missing nearly reveals the outcome"),
+        (ROWS % 10 > 0, {"imputer": "median"}, "whether it is missing nearly reveals the outcome"),
+        (ROWS > 9, {"imputer": "multiple"}, "too few values for multiple imputation"),
+        (ROWS % 20 == 0, {"imputer": "median"}, None),
+        (ROWS < 40, {}, None),
+    ],
+)
+def test_gaps_of_an_unnamed_column_cannot_deplete_or_reveal_a_class(is_missing, settings, expected):
+    result = run_study(
+        add_gaps(is_missing), **settings, exclude=[] if "outcome" in settings else "ward"
+    )
+    assert result.study["left_out"].get("lab") == expected
+
+
+@pytest.mark.parametrize(
+    ("is_missing", "settings", "expected"),
+    [
+        (
+            ROWS % 20 == 0,
+            {},
+            "Missing predictors exclude 10 of the 20 events (missing: 'lab' in 10)",
+        ),
+        (
+            ROWS % 5 == 4,
+            CLASSES,
+            "Missing predictors exclude all 40 rows of class 'c' (missing: 'l",
+        ),
+        (ROWS % 10 == 0, {"imputer": "median"}, "Whether 'lab' is missing nearly reveals the"),
+    ],
+)
+def test_class_gaps_of_named_predictors_come_first(is_missing, settings, expected):
+    data, settings = (
+        add_gaps(is_missing),
+        {"outcome": "died", "predictors": ["age", "lab"]} | settings,
+    )
+    first_finding = str(run_study(data, **settings)).split("\n- ")[1]
+    assert " ".join(first_finding.split()).startswith(expected)
+    with pytest.warns(heldout.DataWarning, match=f"^{re.escape(expected)}"):
+        fit = heldout.fit("logistic", data, **settings)
+    assert fit.notes[settings["outcome"]][0].startswith(expected)
+
+
+def test_error_starts_with_the_lost_events():
+    data, expected = add_gaps(ROWS % 10 == 0), "^Missing predictors exclude all 20 events.*'lab'"
+    with pytest.raises(heldout.DataError, match=expected):
+        run_study(data, predictors="lab")
+    with pytest.raises(heldout.DataError, match=expected):
+        heldout.fit("logistic", data, outcome="died", predictors="lab")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["fox", "coyote", "bobcat"], "For several classes, pass outcome_kind='multiclass'"),
+        (["Yes", "No", "Unsure"], "If some values are errors.*set them to None"),
+        (["dead", "alive"] * 50 + ["alvie"], "If some values are errors"),
+    ],
+)
+def test_outcome_of_three_labels_gets_the_likelier_remedy_first(labels, expected):
+    with pytest.raises(heldout.DataError, match=rf"rows?\)\. {expected}"):
+        run_study(DATA.assign(died=np.resize(labels, ROW_COUNT)))
 
 
 def test_second_table_and_several_outcomes():
@@ -157,7 +258,7 @@ def test_fit_command_uses_the_study_predictors(tmp_path):
     ("columns", "settings", "message"),
     [
         ({"status": DATA["died"] + 1}, {}, "copy of the outcome.*`exclude`"),
-        ({"crp": ["<5", *DISTINCT[1:]]}, {}, "mostly numbers.*list 'crp' in `exclude`"),
+        ({"crp": ["<5", *DISTINCT[1:]]}, {"predictors": "crp"}, "mostly numbers"),
         ({}, {"exclude": "dayz"}, "`exclude` is invalid.*Did you mean 'days'"),
         ({}, {"exclude": "days", "predictors": "age"}, "either `predictors` or `exclude`"),
         ({}, {"exclude": ["age", "sex", "site", "days"]}, "No column can be a predictor.*'seen'"),

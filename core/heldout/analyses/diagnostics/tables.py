@@ -94,7 +94,11 @@ def build_report_tables(
         notes += [(outcome.name, note.text, note.kind) for note in part.notes]
         notes += [(outcome.name, str(f), "failure") for f in dict.fromkeys(part.failures)]
     # Missing data come first, because they qualify every other finding.
-    findings = [(name, text, np.nan, kind) for name, text, kind in notes if kind == "missing"]
+    findings = [
+        (name, text, np.nan, "missing")
+        for name, text, kind in notes
+        if kind in ("class_gaps", "missing")
+    ]
     findings += select_findings(
         {outcome.name: part.claims for outcome, part in parts.items()},
         {outcome.name: part.describe_imprecision() for outcome, part in parts.items()},

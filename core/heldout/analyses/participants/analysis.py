@@ -55,6 +55,7 @@ class Participants(Analysis):
     def present(cls, view: ResultView) -> Section:
         has_characteristics = len(view.tables["characteristics"]) > 0
         return Section(
+            leading_findings=view.get_notes("data", "class_gaps"),
             findings=view.get_notes("data", "missing"),
             blocks=build_participant_blocks(view),
             methods=_describe_methods(view),

@@ -11,11 +11,11 @@ from heldout.arrays import Array
 from heldout.contracts.calibrator import Calibrator
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.contracts.scored import Scored
-from heldout.data.cells import Label, describe_counts, read_labels
-from heldout.data.class_labels import count_classes, find_label, order_binary_labels
+from heldout.data.cells import Label, describe_counts, is_ordered, read_labels
+from heldout.data.class_labels import count_classes, find_label, normalize_case, order_binary_labels
 from heldout.data.roles import Roles
 from heldout.data.sample import Sample
-from heldout.data.table import get_column
+from heldout.data.table import get_column, get_source
 from heldout.distributions.bernoulli import Bernoulli
 from heldout.distributions.predictive import Distribution, Predictive
 from heldout.errors import DataError, PluginError, SettingsError
@@ -23,6 +23,9 @@ from heldout.outcomes.binary.calibrators import IsotonicCalibrator, LogisticCali
 from heldout.outcomes.binary.curves import RiskDistribution, build_roc_over_folds
 from heldout.outcomes.binary.diagnostics import RiskTests
 from heldout.state import savable
+
+# If the values beyond the commonest two are rarer than this, they are probably not classes.
+_MAX_STRAY_PROPORTION = 0.05
 
 
 @savable("binary_outcome")
@@ -53,13 +56,9 @@ class BinaryOutcome(OutcomeType):
         if not counts:
             raise DataError(f"The outcome {name!r} is missing in every row.")
         if len(counts) > 2:
-            is_numeric = not any(isinstance(label, str) for label in counts)
             raise DataError(
                 f"The outcome {name!r} has {len(counts)} values, not two: "
-                f"{describe_counts(counts)}. Name the codes of an unknown outcome in `missing`, or "
-                "end a file at `last_row`. For several classes, pass outcome_kind='multiclass', "
-                "or 'ordinal' if they have an order"
-                f"{"; for a measurement, outcome_kind='continuous'" * is_numeric}."
+                f"{describe_counts(counts)}. {_suggest_remedies(frame, series, counts, roles)}"
             )
         event = cast(Label | None, roles.event)  # `Roles` accepts a list only with `time`
         return cls(name, order_binary_labels(name, counts, event, "event"))
@@ -159,6 +158,31 @@ class BinaryOutcome(OutcomeType):
         prevalence, sign = sample.y.mean(), -1 if inverted else 1
         odds = prevalence / (1 - prevalence) * np.exp(sign * (sample.y - 0.5 + noise).round(1))
         return Bernoulli(odds / (1 + odds))
+
+
+def _suggest_remedies(
+    frame: pd.DataFrame, series: pd.Series[Any], counts: Mapping[Label, int], roles: Roles
+) -> str:
+    """Return the remedies for an outcome of over two values, with the likelier one first."""
+    is_numeric = not any(isinstance(label, str) for label in counts)
+    classes = (
+        "For these ordered classes, pass outcome_kind='ordinal'"
+        if is_ordered(series)
+        else "For several classes, pass outcome_kind='multiclass', or 'ordinal' if they have an "
+        "order"
+    ) + f"{"; for a measurement, outcome_kind='continuous'" * is_numeric}."
+    strays = "If some values are errors or mean an unknown outcome, " + (
+        "correct them or set them to None."
+        if get_source(frame) is None
+        else "correct them, name them in `missing`, or end the file at `last_row`."
+    )
+    is_binary = (
+        roles.event is not None
+        or roles.outcome_kind == "binary"
+        or {"no", "yes"} <= set(map(normalize_case, counts))
+        or sum(sorted(counts.values())[:-2]) < _MAX_STRAY_PROPORTION * sum(counts.values())
+    )
+    return f"{strays} {classes}" if is_binary else f"{classes} {strays}"
 
 
 def _check_probability(keyword: str, value: object) -> None:
