@@ -333,7 +333,8 @@ class OutcomeModel:
         reasons = format_list(f"{reason}: {n:,}" for reason, n in self.excluded_counts.items())
         total = self.row_count + sum(self.excluded_counts.values())
         count = self.model.imputation_count
-        pooling = f", and pooled over {count:,} imputations" * (count > 0)
+        verb = "averaged" if self.model.pooling_note else "pooled"
+        pooling = f", and {verb} over {count:,} imputations" * (count > 0)
         if not reasons:
             return f"fitted to all {format_count(total)}{pooling}"
         return f"fitted to {self.row_count:,} of {format_count(total)} ({reasons}){pooling}"

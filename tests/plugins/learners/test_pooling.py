@@ -186,6 +186,7 @@ def test_unpooled_model_gives_its_reason_in_notes_errors_findings_and_methods(mo
         with pytest.raises((heldout.SettingsError, KeyError), match=reason):
             call()
     assert re.search(reason, str(fit))
+    assert "averaged over 2 imputations" in str(fit)
     assert "final model of logistic: it averages the predictions" in " ".join(str(result).split())
     assert re.search(reason, *describe_averaging(result.study))
     assert "not a regression" not in result.notes.to_csv()
