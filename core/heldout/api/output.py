@@ -70,7 +70,10 @@ def describe_missing_data(cohort: Cohort, has_effects: bool = False) -> list[Not
             "the results describe complete rows only. Fit with an `imputer` to keep them."
         )
         if has_effects:
-            text += ' That count is for the scores. Only imputer="multiple" keeps them in effects.'
+            text += (
+                ' That count is for the scores. Only imputer="multiple" keeps a row with a missing '
+                "covariate in effects."
+            )
         notes.append(Note("data", "missing", text))
     return notes
 

@@ -67,14 +67,15 @@ def run_study(
         specs = _adapt_fits(study.learners, frame if test is None else test)
         learners = resolve_all("learner", specs, detect_outcome(frame, study))
     study = _declare_exposure_factor(study, frame)
-    # Without an imputer, performance and effects use the same complete rows.
+    # The effect's covariates also serve the scores' censoring model, but exclude no row from them.
     regressors = _list_regressors(study) if study.imputer is None else []
     roles = study._build_roles([*predictors, *regressors])
-    cohort = read_cohort(frame, roles, detect_outcome(frame, roles))
+    auxiliary = set(regressors) - set(predictors)
+    cohort = read_cohort(frame, roles, detect_outcome(frame, roles), auxiliary_predictors=auxiliary)
     cohort = cohort.reserve([name for name in predictors if name not in named])
-    with explain_lost_rows(cohort):
-        check_training_sample(cohort.sample)
-        plan = _plan_validation(study, cohort.select(predictors), test, learners)
+    with explain_lost_rows(training := cohort.select(predictors)):
+        check_training_sample(training.sample)
+        plan = _plan_validation(study, training, test, learners)
     exposures = [name for name in to_names(study.exposure) if has_column(plan.testing.frame, name)]
     by = [*study.by, *exposures]
     run = _create_run(study, learners, cohort, plan, by, context)
@@ -159,7 +160,7 @@ def _create_run(
     for learner in learners:
         if method := learner.plugin.describe_method(training.sample):
             notes.append(Note("training", "method", method, learner.label))
-    notes += describe_missing_data(cohort, has_effects=study.exposure is not None)
+    notes += describe_missing_data(training, has_effects=study.exposure is not None)
     for note in () if plan.testing.frame is cohort.frame else describe_missing_data(plan.testing):
         notes.append(attrs.evolve(note, text=f"Test table: {note.text}"))
     return Run(
@@ -262,20 +263,25 @@ def _plan_outcome_regression(
 ) -> OutcomeRegression:
     assert study.exposure is not None
     regressors = _list_regressors(study)
-    roles = cohort.roles
-    if is_multiple(study.imputer):
-        roles = study._build_roles([*regressors, *to_names(study.predictors)])
-    elif study.imputer is not None:
-        roles = attrs.evolve(roles, predictors=regressors, imputer=None)
+    roles = study._build_roles([*regressors, *to_names(study.predictors)])
+    if not is_multiple(study.imputer):
+        roles = attrs.evolve(roles, imputer=None)
     named, outcome = (study.exposure, *(study.adjust or ())), cohort.sample.outcome
     reserved = [name for name in cohort.sample.reserved if name not in named]
-    cohort = read_cohort(cohort.frame, roles, outcome, keep_missing_outcomes=True).reserve(reserved)
-    if study.imputer is not None:
-        with explain_lost_rows(cohort):
-            check_training_sample(select_known_outcomes(cohort.sample))
+    cohort = read_cohort(
+        cohort.frame,
+        roles,
+        outcome,
+        keep_missing_outcomes=True,
+        auxiliary_predictors=set(roles.predictors) - set(regressors),
+    ).reserve(reserved)
+    if not is_multiple(study.imputer):
+        cohort = cohort.select(regressors)
+    with explain_lost_rows(cohort):
+        check_training_sample(select_known_outcomes(cohort.sample))
     return OutcomeRegression.create(
         learners,
-        group_copies(cohort if is_multiple(study.imputer) else cohort.select(regressors))[0],
+        group_copies(cohort)[0],
         context,
         exposure=study.exposure,
         exposed=study.exposed,

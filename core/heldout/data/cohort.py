@@ -1,7 +1,7 @@
 """The one reader: it encodes a table, and excludes the rows that cannot be analysed."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import attrs
@@ -142,6 +142,7 @@ def read_cohort(
     required_columns: Sequence[str] = (),
     required_masks: Mapping[str, Mask] | None = None,
     keep_missing_outcomes: bool = False,
+    auxiliary_predictors: Collection[str] = (),
 ) -> Cohort:
     """Encode a table, and exclude the rows that lack a required value.
 
@@ -151,6 +152,8 @@ def read_cohort(
         required_masks: Maps a further reason for exclusion to the rows that it does not exclude.
         keep_missing_outcomes: Keep a row that lacks its outcome or time, with a `y` of NaN, if it
             has a value in every design column.
+        auxiliary_predictors: Predictors in which a missing value excludes no row, since they serve
+            only the models of censoring and imputation.
     """
     check_unstacked(frame)
     y = outcome.encode(frame)
@@ -164,7 +167,8 @@ def read_cohort(
         is_kept = is_known if is_known.all() else is_known | _has_design_values(frame, roles)
         masks = {"missing outcome and design value": is_kept}
     if x.columns and roles.imputer is None:
-        masks[_INCOMPLETE_STAGE] = ~np.isnan(x.values).any(axis=1)
+        is_required = [name not in auxiliary_predictors for name in x.names]
+        masks[_INCOMPLETE_STAGE] = ~np.isnan(x.values).any(axis=1, where=is_required)
     for name in required_columns:
         masks[f"missing {name}"] = ~np.isnan(read_labels(get_column(frame, name)).values)
     masks |= required_masks or {}

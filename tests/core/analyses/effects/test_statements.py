@@ -31,7 +31,7 @@ def test_report_names_the_population_and_the_rows_of_the_effects(tmp_path):
     assert "IPW, in the exposed" in report
     assert "Propensity only" in report
     assert report.count("These counts are for the scores. The effects use 360 rows.") == 2
-    assert 'Only imputer="multiple" keeps them in effects' in " ".join(result.notes.note)
+    assert "keeps a row with a missing covariate in effects" in " ".join(result.notes.note)
     legend = result.plot("effects").legends[0]
     assert legend.get_title().get_text() == "Population: the exposed."
 
