@@ -159,7 +159,7 @@ def _exclude_rows(cohort: Cohort, is_excluded: Mask, stage: str) -> Cohort:
 def _compute_digests(cohort: Cohort) -> tuple[str, ...]:
     """Hash the analysed rows, and also those that only a weight or another column excluded.
 
-    Exclusions differ between uses of one table: a study's covariates and a calibration's groups
+    Exclusions differ between uses of one table: sampling weights of 0 and a calibration's groups
     each add some.
     """
     cohorts = [cohort]

@@ -164,10 +164,10 @@ def test_digest_refuses_a_calibration_table_with_a_missing_group(path):
 
 
 def test_digest_refuses_a_table_whose_study_excluded_more_rows(path):
-    data = TRAIN.assign(sbp=TRAIN.sbp.mask(TRAIN.index < 5))
-    result = run_study(data, exposure="exposed", adjust=["sbp"], final_fit=True)
+    data = TRAIN.assign(weight=1.0 * (TRAIN.index >= 5))
+    result = run_study(data, weights="weight", final_fit=True)
     loaded = reload_fit(result.fits["logistic"], path)
-    for table in (data, data[5:]):
+    for table in (TRAIN, TRAIN[5:]):
         with pytest.raises(heldout.ReuseError):
             heldout.assess(loaded, table)
 
