@@ -1,7 +1,7 @@
 """The predictors of a study or a fit that lists none."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -110,12 +110,14 @@ def select_predictors(
     columns, errors = _read_columns(frame, names, factors | declared | groups)
     named = _list_named_columns(frame, roles, outcome, plugins, columns, groups)
     chosen = chosen.union(*filter(None, named))
+    with_role = groups | _find_columns(frame, _list_role_columns(roles, outcome, metrics, splitter))
+    declared_names = chosen | factors | with_role
+    _check_independent_rows(frame, roles, (name for name in names if name not in declared_names))
     if None not in named:
         return PredictorSelection(
             tuple(name for name in names if name in chosen),
             is_named=True,
         )
-    with_role = groups | _find_columns(frame, _list_role_columns(roles, outcome, metrics, splitter))
     chosen |= factors - with_role
     names = [name for name in names if name in chosen or name not in with_role]
     for name in names:
@@ -129,7 +131,7 @@ def select_predictors(
     values = {name: columns[name][1] for name in names if name not in left_out}
     left_out |= _find_incomplete_columns(frame, all_roles, values, chosen)
     predictors = tuple(name for name in names if name not in left_out)
-    selection = PredictorSelection(predictors, left_out, caveats=_list_caveats(roles, left_out))
+    selection = PredictorSelection(predictors, left_out)
     if not predictors:
         raise DataError(
             f"No column can be a predictor. {selection.describe_left_out()} Name them in "
@@ -270,11 +272,15 @@ def _limit_exclusions(gaps: Mapping[str, Mask], classes: Mapping[str, Mask]) -> 
     return reasons
 
 
-def _list_caveats(roles: Roles, left_out: Mapping[str, str]) -> tuple[str, ...]:
-    repeated = [name for name, reason in left_out.items() if reason == REPEATED_IDENTIFIER]
-    if repeated and roles.id is None and roles.cluster is None:
-        return (
-            f"If {repeated[0]!r} identifies people, pass id={repeated[0]!r}: without it their rows "
-            "count as independent, so scores can be optimistic and intervals too narrow.",
-        )
-    return ()
+def _check_independent_rows(frame: pd.DataFrame, roles: Roles, names: Iterable[str]) -> None:
+    """Raise `DataError` if `names` has a repeating identifier, and no role groups the rows."""
+    if roles.id is not None or roles.cluster is not None:
+        return
+    for name in names:
+        if _find_reason(frame, name, None) == REPEATED_IDENTIFIER:
+            raise DataError(
+                f"Column {name!r} seems to be an identifier, and its values repeat. Treating those "
+                "rows as independent would make scores optimistic and intervals too narrow. Pass "
+                f"id={name!r} if it identifies people, or cluster={name!r} if it identifies groups "
+                "such as sites. If the rows are independent, list it in `exclude`."
+            )

@@ -230,10 +230,22 @@ def test_second_table_and_several_outcomes():
     assert results["age"].study["predictors"] == ["sex", "site", "died"]
 
 
+@pytest.mark.parametrize("learner", ["logistic", {"name": "logistic", "formula": "age"}])
+def test_repeated_identifier_needs_a_role(learner):
+    data = DATA.assign(patient_id=ROWS // 2)
+    with pytest.raises(heldout.DataError, match="Pass id='patient_id' if it identifies people"):
+        run_study(data, learners=learner)
+    with pytest.raises(heldout.DataError, match="Pass id='patient_id' if it identifies people"):
+        heldout.fit(learner, data, outcome="died")
+    tested = run_study(data, learners=learner, id="patient_id").predictions["row"]
+    assert (data["patient_id"][tested].value_counts() == 2).all()
+    assert run_study(data, learners=learner, exclude="patient_id").failures.empty
+
+
 def test_fit_and_crossfit_name_what_they_leave_out():
     data = DATA.assign(patient_id=ROWS // 2)
-    with pytest.warns(heldout.DataWarning, match="pass id='patient_id'"):
-        fit = heldout.fit("logistic", data, outcome="died", exclude=["days", "site"])
+    with pytest.warns(heldout.DataWarning, match=r"'patient_id' \(an identifier\)"):
+        fit = heldout.fit("logistic", DATA, outcome="died", exclude=["days", "site"])
     assert fit.coefficients["term"].tolist()[1:] == ["age", "sex[M]"]
     assert "'seen' (dates or durations)" in repr(fit)
     report = heldout.crossfit("linear", data, outcome="age", id="patient_id", n_jobs=1)
