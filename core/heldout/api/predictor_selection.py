@@ -277,7 +277,7 @@ def _check_independent_rows(frame: pd.DataFrame, roles: Roles, names: Iterable[s
     if roles.id is not None or roles.cluster is not None:
         return
     for name in names:
-        if _find_reason(frame, name, None) == REPEATED_IDENTIFIER:
+        if _find_reason(frame, name, test=None, error=None) == REPEATED_IDENTIFIER:
             raise DataError(
                 f"Column {name!r} seems to be an identifier, and its values repeat. Treating those "
                 "rows as independent would make scores optimistic and intervals too narrow. Pass "

@@ -166,9 +166,11 @@ def read_cohort(
         y = np.where(is_known, y, np.nan)
         is_kept = is_known if is_known.all() else is_known | _has_design_values(frame, roles)
         masks = {"missing outcome and design value": is_kept}
-    if x.columns and roles.imputer is None:
-        is_required = [name not in auxiliary_predictors for name in x.names]
-        masks[_INCOMPLETE_STAGE] = ~np.isnan(x.values).any(axis=1, where=is_required)
+    required_x = x
+    if auxiliary_predictors:
+        required_x = x.select([name for name in x.names if name not in auxiliary_predictors])
+    if required_x.columns and roles.imputer is None:
+        masks[_INCOMPLETE_STAGE] = ~np.isnan(required_x.values).any(axis=1)
     for name in required_columns:
         masks[f"missing {name}"] = ~np.isnan(read_labels(get_column(frame, name)).values)
     masks |= required_masks or {}
@@ -182,7 +184,7 @@ def read_cohort(
         included &= mask
     rows = np.flatnonzero(included)
     if len(rows) == 0:
-        raise _make_empty_cohort_error(flow, x, roles)
+        raise _make_empty_cohort_error(flow, required_x, roles)
     flow.append(FlowStage.from_outcomes("analysed", y[rows], outcome, "analysed"))
     columns = {outcome.name: y, roles.time: time}
     if len(rows) < len(y) or roles.imputer is not None:
@@ -207,7 +209,7 @@ def read_cohort(
         time=None if time is None else time[rows],
         imputer=bind_imputer(roles.imputer, sample.x),
     )
-    class_gaps = describe_class_gaps(x, outcome.mask_classes(y), roles.imputer is not None)
+    class_gaps = describe_class_gaps(required_x, outcome.mask_classes(y), roles.imputer is not None)
     return Cohort(frame, roles, rows, _prepare_sample(sample, roles), tuple(flow), class_gaps)
 
 

@@ -23,11 +23,11 @@ def test_predictor_outside_adjust_excludes_no_row_from_the_effect(imputer):
 
 def test_covariate_outside_predictors_excludes_no_row_from_the_scores():
     data = simulate_cohort()
-    data.loc[:99, "sbp"] = data.loc[100:109, "exposed"] = np.nan
+    data.loc[:149, "sbp"] = data.loc[150:159, "exposed"] = np.nan
     result = run_study(data, predictors=["age"], adjust=["sbp"], **EFFECT)
     pd.testing.assert_frame_equal(result.metrics, run_study(data, predictors=["age"]).metrics)
-    assert result.study["effect_rows"]["excluded"] == {"missing predictor": 110}
-    assert "missing" not in set(result.notes.kind)
+    assert result.study["effect_rows"]["excluded"] == {"missing predictor": 160}
+    assert {"missing", "class_gaps"}.isdisjoint(result.notes.kind)
 
 
 @pytest.mark.parametrize("imputer", [None, "median"])
