@@ -103,6 +103,17 @@ def compute_proportion_interval(
     return Interval(se, _compute_wilson_lower(p, size), 1 - _compute_wilson_lower(1 - p, size))
 
 
+def compute_newcombe_interval(estimates: tuple[float, float], a: Interval, b: Interval) -> Interval:
+    """Return Newcombe's limits of the difference of two independent estimates, from their own."""
+    first, second = estimates
+    below = float(np.hypot(first - a.lower, b.upper - second))
+    above = float(np.hypot(a.upper - first, second - b.lower))
+    difference, z = first - second, scipy.special.ndtri(0.975)
+    statistic = z * abs(difference) / (below if difference > 0 else above) if difference else 0
+    p_value = 2 * float(scipy.special.ndtr(-statistic))
+    return Interval(float(np.hypot(a.se, b.se)), difference - below, difference + above, p_value)
+
+
 def compute_bounded_interval(
     estimate: float, se: float, df: float, bounds: tuple[float, float]
 ) -> Interval | None:
@@ -150,4 +161,4 @@ def _limit_margin(margin: float, maximum: float, is_long_tail: bool) -> float:
     if not 0 < maximum < np.inf:
         return margin
     ratio = margin / maximum
-    return float(maximum * min(np.tanh(ratio), 1 - 1 / (1 + 2 * ratio) if is_long_tail else 1))
+    return float(maximum * min(np.tanh(ratio), 2 * ratio / (1 + 2 * ratio) if is_long_tail else 1))

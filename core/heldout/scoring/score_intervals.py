@@ -10,10 +10,11 @@ from heldout.messages import join_notes
 from heldout.scoring.limits import (
     MeanShape,
     compute_bounded_interval,
+    compute_newcombe_interval,
     compute_proportion_interval,
     compute_skewed_interval,
 )
-from heldout.scoring.scores import EffectiveSize, Score
+from heldout.scoring.scores import MIN_EVENT_COUNT, EffectiveSize, Score
 from heldout.stats.intervals import (
     Interval,
     compute_bootstrap_interval,
@@ -25,6 +26,8 @@ from heldout.stats.rubin import widen_interval
 # The covariance between folds is at most the variance, but both are estimated with noise. The
 # products' signs, and a limit of 1, would each leave a difference with 92% coverage.
 _MAX_COVARIANCE_RATIO = 1.5
+# With fewer effective successes or failures, a proportion's replicates understate its error.
+_MIN_SUCCESS_COUNT = 5
 
 
 def compute_interval(score: Score, reference: Score | None = None) -> Interval:
@@ -127,6 +130,8 @@ def _compute_difference_interval(score: Score, reference: Score) -> Interval:
         return Interval(note=undefined.note or "a score is infinite")
     if not score.metric.plugin.resampled:
         return Interval(note=score.note)
+    if not is_paired and (interval := _compute_sparse_group_interval(score, reference)):
+        return interval
     cluster_dfs = [s.repeats[0].design.cluster_df for s in (score, reference)]
     with np.errstate(invalid="ignore"):
         statistic = _Statistic(
@@ -146,6 +151,36 @@ def _compute_difference_interval(score: Score, reference: Score) -> Interval:
     else:
         interval = _compute_mean_interval(estimate, fixed.se * factor, values, score)
     return attrs.evolve(interval, se=fixed.se * factor, note=join_notes(fixed.note, note))
+
+
+def _compute_sparse_group_interval(score: Score, reference: Score) -> Interval | None:
+    """Return the interval of a difference, if either group's replicates understate its error.
+
+    The replicates of the difference would then have the other group's variance alone.
+    """
+    if len(score.replicates) == 0:
+        return None
+    groups = {"the group": score, "the reference group": reference}
+    counts = [
+        trial_count * min(s.estimate, 1 - s.estimate)
+        for s in groups.values()
+        if (trial_count := s.count_trials())
+    ]
+    is_proportion = len(counts) == len(groups)
+    if is_proportion and min(counts) < _MIN_SUCCESS_COUNT:
+        a, b = map(_compute_single_interval, groups.values())
+        if np.isnan(a.lower + b.lower):
+            return Interval(note=a.note if np.isnan(a.lower) else b.note)
+        return compute_newcombe_interval((score.estimate, reference.estimate), a, b)
+    for name, group in groups.items():
+        if not is_proportion and _get_size(group).has_few_events and not group.is_outcome_free():
+            return Interval(
+                note=f"no interval: {name} has under {MIN_EVENT_COUNT} events or non-events"
+            )
+        own = compute_bootstrap_interval(group.estimate, group.replicates, None)
+        if np.isnan(own.se):
+            return Interval(note=f"{own.note} in {name}")
+    return None
 
 
 def _subtract_fold_changes(first: Array | None, second: Array | None) -> Array | None:

@@ -29,6 +29,8 @@ _UNMET_NEEDS = {
 MIN_ROWS_PER_THREAD = 10_000
 _MIN_DF = 2
 _LARGE_DF = 20_000
+# Three events are all absent from 5% of replicates, so whether they give an se depends on the seed.
+MIN_EVENT_COUNT = 4
 # Smaller replicates count as 0, since the moments from which limits are built would underflow.
 _MIN_MAGNITUDE = 1e-50
 
@@ -41,21 +43,25 @@ class EffectiveSize:
         df: The effective count of the rows outside the largest class, or of all rows, less 1.
         has_classes: Whether the outcome has classes.
         is_large: Whether the replicates alone give accurate limits, with no skewness correction.
+        has_few_events: Whether fewer than `MIN_EVENT_COUNT` rows are outside the largest class.
     """
 
     df: float
     has_classes: bool
     is_large: bool
+    has_few_events: bool
 
     @classmethod
     def from_rows(cls, rows: Scored, classes: Index | None) -> EffectiveSize:
-        weights = rows.weights.matrix[0]
+        weights, has_few_events = rows.weights.matrix[0], False
         if classes is not None:
             minority = weights[classes != np.bincount(classes, weights > 0).argmax()]
+            has_few_events = bool(np.count_nonzero(minority) < MIN_EVENT_COUNT)
             weights = minority if minority.any() else weights
         size = compute_effective_size(weights) if weights.any() else 0
         df = min(max(size - 1, _MIN_DF), rows.design.cluster_df or np.inf)
-        return cls(df, classes is not None, df >= _LARGE_DF and rows.weights.sampling is None)
+        is_large = df >= _LARGE_DF and rows.weights.sampling is None
+        return cls(df, classes is not None, is_large, has_few_events)
 
 
 @attrs.define(eq=False)
@@ -151,6 +157,14 @@ class Score:
         if not (is_trial := trials * weights > 0).any():
             return None
         return compute_effective_size(weights[is_trial]) * float(trials[is_trial].mean())
+
+    def is_outcome_free(self) -> bool:
+        """Return whether the metric is descriptive, and unchanged when every row's class is."""
+        if self.metric.plugin.better is not None:
+            return False
+        rows = self.repeats[0]
+        recoded = attrs.evolve(rows, y=1.0 * (rows.y == 0))
+        return Score.compute(self.metric, [recoded]).estimate == self.score_rows(rows)
 
     def score_rows(self, rows: Scored) -> float:
         """Return the metric on other rows, or NaN if it has failed."""

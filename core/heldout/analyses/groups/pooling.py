@@ -27,6 +27,9 @@ _MAX_Q_BIAS = 0.06
 # Beyond this proportion, the groups in which a score is defined are not representative.
 _MAX_EXCLUDED_PROPORTION = 0.25
 _MIN_ROW_COUNT = 5
+# One event gives a log or logit an se of about 1. A far larger one comes from replicates whose
+# denominator is near 0, and would dominate the variance that the groups share.
+_MAX_SCALED_SE = 10
 _SIZE_WEIGHT_NOTE = (
     "some groups have few rows or events, so each weight is 1 / (tau2 + a constant / the group's "
     "rows), and a larger tau2 makes the weights more equal"
@@ -113,6 +116,9 @@ def pool_estimates(
         )
     estimates, se, lower, upper, sizes = groups = groups[:, is_kept]
     values, scaled_se = scale.transform(estimates, se)
+    if np.isfinite(scale.low):
+        is_unstable = np.isfinite(values) & (scaled_se > _MAX_SCALED_SE)
+        se[is_unstable] = lower[is_unstable] = upper[is_unstable] = scaled_se[is_unstable] = np.nan
     is_usable = np.isfinite(values) & np.isfinite(scaled_se) & (scaled_se > 0)
     has_small_groups = False
     if is_usable.sum() > 1:

@@ -10,7 +10,7 @@ from heldout.analyses.groups.pooling import POOLED_COLUMNS, is_poolable, pool_es
 from heldout.contracts.outcome_type import OutcomeType
 from heldout.data.groups import Group
 from heldout.scoring.score_intervals import compute_interval
-from heldout.scoring.scores import Score
+from heldout.scoring.scores import MIN_EVENT_COUNT, Score
 from heldout.scoring.tables import tabulate_intervals
 from heldout.stats.multiplicity import adjust_holm
 
@@ -18,8 +18,6 @@ GROUP_CONTRAST_COLUMNS = [
     *("learner", "by", "group", "reference", "metric", "estimate", "se", "lower", "upper"),
     *("p_value", "p_adjusted", "note"),
 ]
-# Three events are all absent from 5% of replicates, so whether they give an se depends on the seed.
-_MIN_EVENT_COUNT = 4
 _MIN_ROW_COUNT_FOR_SE = 10
 
 type GroupScores = Mapping[Group, Mapping[str, Sequence[Score]]]
@@ -79,7 +77,7 @@ def _check_support(score: Score, outcome: OutcomeType) -> tuple[bool, bool]:
     if (classes := outcome.get_classes(rows.y)) is not None and np.isfinite(score.estimate):
         is_observed = rows.weights.matrix[0] > 0
         is_event = is_observed & (classes != np.bincount(classes, is_observed).argmax())
-        if is_event.sum() < _MIN_EVENT_COUNT:
+        if is_event.sum() < MIN_EVENT_COUNT:
             without_events = Score.compute(score.metric, [rows.take(np.flatnonzero(~is_event))])
             return True, not np.isfinite(without_events.estimate)
     return len(rows) < _MIN_ROW_COUNT_FOR_SE, False

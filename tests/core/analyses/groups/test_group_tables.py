@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import heldout
 from heldout.analyses.groups.pooling import pool_estimates
@@ -184,3 +185,36 @@ def test_extreme_groups_are_pooled_without_a_warning(se, bounds):
     )
     assert pooled["lower"] <= pooled["estimate"] <= pooled["upper"]
     assert 0 <= pooled["i2"] <= 1
+
+
+@pytest.mark.parametrize("event_count", [0, 3])
+def test_contrasts_of_a_group_with_few_events_count_its_error(event_count):
+    data = simulate_small_site(30, event_count).query("site >= 4")
+    metrics = ["oe_ratio", "brier", "log_loss", "event_rate", "mean_prediction"]
+    table = evaluate_sites(data, metrics=metrics).group_contrasts.set_index("metric")
+    assert table.loc[metrics[:3], ["se", "lower", "upper", "p_value"]].isna().all(axis=None)
+    assert set(table.note[:3]) == {"no interval: the group has under 4 events or non-events"}
+    assert table.p_value["mean_prediction"] < 1e-6
+    reference = data.y[data.site == 4]
+    expected = confint_proportions_2indep(event_count, 30, reference.sum(), len(reference))
+    assert list(table.loc["event_rate", ["lower", "upper"]]) == pytest.approx(expected, abs=0.015)
+
+
+def test_contrast_with_constant_replicates_has_no_interval():
+    data = simulate_sites([0, 0])
+    data.loc[data.site == 0, "p"] = 0.5
+    row = evaluate_sites(data, metrics=["brier"]).group_contrasts.iloc[0]
+    assert np.isnan(row.p_value)
+    assert row.note == "no interval: the replicates do not vary in the group"
+
+
+def test_predictions_near_zero_in_a_small_group_do_not_dominate_pooling():
+    data = simulate_sites([0] * 5)
+    expected = evaluate_sites(data, metrics=["oe_ratio"]).pooled.iloc[0]
+    small = pd.DataFrame(
+        {"site": np.repeat([5, 6], 8), "p": [0.8] + [1e-13] * 15, "y": 1 * (np.arange(16) == 1)}
+    )
+    pooled = evaluate_sites(pd.concat([data, small], ignore_index=True)).pooled.set_index("metric")
+    limits = ["lower", "upper"]
+    assert list(pooled.loc["oe_ratio", limits]) == pytest.approx(list(expected[limits]), abs=0.03)
+    assert pooled.p_value["brier"] > 0.001
