@@ -28,6 +28,8 @@ from heldout.stats.rubin import widen_interval
 _MAX_COVARIANCE_RATIO = 1.5
 # With fewer effective successes or failures, a proportion's replicates understate its error.
 _MIN_SUCCESS_COUNT = 5
+# The corrections for skewness and degrees of freedom routinely move a limit by this much.
+_MIN_NOTED_SE_FACTOR = 1.15
 
 
 def compute_interval(score: Score, reference: Score | None = None) -> Interval:
@@ -103,7 +105,7 @@ def _compute_single_interval(score: Score) -> Interval:
         return fixed
     factor, note = statistic.compute_fold_factor(fixed.se)
     df, interval = _get_size(score).df, None
-    if values is not None:
+    if values is not None and not _has_unstable_se(score, fixed):
         powers = score.replicates[np.isfinite(score.replicates)] ** metric.exponent
         bounds = metric.bounds[0] ** metric.exponent, metric.bounds[1] ** metric.exponent
         estimate, se = score.estimate**metric.exponent, float(powers.std(ddof=1)) * factor
@@ -115,11 +117,17 @@ def _compute_single_interval(score: Score) -> Interval:
         ):
             lower, upper = min(lower, scaled.lower), max(upper, scaled.upper)
         root = 1 / metric.exponent
-        interval = Interval(lower=lower**root, upper=upper**root)
+        interval = Interval(lower=lower**root, upper=upper**root, note=raised.note)
     elif type(metric).correct_limits is Metric.correct_limits:
         interval = compute_bounded_interval(score.estimate, fixed.se * factor, df, metric.bounds)
     interval = interval or _compute_generic_interval(statistic, fixed.se, factor, df)
-    return attrs.evolve(interval, se=fixed.se * factor, note=join_notes(fixed.note, note))
+    note = join_notes(fixed.note, note, interval.note)
+    return attrs.evolve(interval, se=fixed.se * factor, note=note)
+
+
+def _has_unstable_se(score: Score, fixed: Interval) -> bool:
+    """Return whether a few replicates, with a ratio's denominator near 0, dominate `fixed.se`."""
+    return _get_size(score).has_classes and fixed.se > fixed.upper - fixed.lower
 
 
 def _compute_difference_interval(score: Score, reference: Score) -> Interval:
@@ -145,12 +153,13 @@ def _compute_difference_interval(score: Score, reference: Score) -> Interval:
     if np.isnan(fixed.se):
         return fixed
     factor, note = statistic.compute_fold_factor(fixed.se)
-    if values is None:
+    if values is None or _has_unstable_se(score, fixed):
         df = min(_get_size(score).df, _get_size(reference).df)
         interval = _compute_generic_interval(statistic, fixed.se, factor, df)
     else:
         interval = _compute_mean_interval(estimate, fixed.se * factor, values, score)
-    return attrs.evolve(interval, se=fixed.se * factor, note=join_notes(fixed.note, note))
+    note = join_notes(fixed.note, note, interval.note)
+    return attrs.evolve(interval, se=fixed.se * factor, note=note)
 
 
 def _compute_sparse_group_interval(score: Score, reference: Score) -> Interval | None:
@@ -217,14 +226,22 @@ def _compute_mean_interval(
     rows = score.repeats[0]
     shape = MeanShape.from_values(values, rows.weights.matrix[0], rows.design.cluster)
     df = rows.design.cluster_df or max(len(rows) - 1, 1)
-    return compute_skewed_interval(
+    se_factor = shape.variance_factor**0.5
+    interval = compute_skewed_interval(
         estimate,
-        se * shape.variance_factor**0.5,
+        se * se_factor,
         # The kurtosis of a class outcome's losses reflects a rare class, not an unseen tail.
         df if _get_size(score).has_classes else shape.reduce_df(df, bounds),
         shape.skewness,
         bounds,
     )
+    if se_factor < _MIN_NOTED_SE_FACTOR:
+        return interval
+    note = (
+        f"inference uses {se_factor:.1f} times `se`, since under weights this uneven a sample may "
+        "lack the rows with both a large weight and an extreme value"
+    )
+    return attrs.evolve(interval, note=note)
 
 
 def _compute_generic_interval(

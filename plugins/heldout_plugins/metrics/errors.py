@@ -140,7 +140,7 @@ class RSquared(_VarianceNormalized):
         return 1 - divide_or_nan(weights.compute_once(_compute_mse, rows), null_mse)
 
     def linearize(self, rows: Scored) -> Array:
-        return -_linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
+        return -linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
 
 
 class _Skill(heldout.Metric):
@@ -153,7 +153,7 @@ class _Skill(heldout.Metric):
         return 1 - divide_or_nan(weights.compute_once(_compute_mse, rows), baseline_mse)
 
     def linearize(self, rows: Scored) -> Array:
-        return -_linearize_ratio(
+        return -linearize_ratio(
             rows, _square_errors(rows), rows.compute_once(_square_baseline_errors)
         )
 
@@ -194,7 +194,7 @@ class StandardizedMeanSquaredError(_VarianceNormalized):
         return divide_or_nan(weights.compute_once(_compute_mse, rows), weights.variance(rows.y))
 
     def linearize(self, rows: Scored) -> Array:
-        return _linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
+        return linearize_ratio(rows, _square_errors(rows), square_deviations(rows, rows.y))
 
 
 @attrs.frozen
@@ -213,7 +213,7 @@ class ExplainedVariance(_VarianceNormalized):
         )
 
     def linearize(self, rows: Scored) -> Array:
-        return -_linearize_ratio(
+        return -linearize_ratio(
             rows,
             square_deviations(rows, rows.compute_once(_compute_errors)),
             square_deviations(rows, rows.y),
@@ -297,7 +297,7 @@ def square_deviations(rows: Scored, values: Array) -> Array:
     return (values - rows.weights.mean(values)) ** 2
 
 
-def _linearize_ratio(rows: Scored, numerator: Array, denominator: Array) -> Array:
+def linearize_ratio(rows: Scored, numerator: Array, denominator: Array) -> Array:
     """Linearize the ratio of the means of two arrays."""
     scale = rows.weights.mean(denominator)
     return (numerator - rows.weights.mean(numerator) / scale * denominator) / scale

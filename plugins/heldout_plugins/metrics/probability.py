@@ -6,7 +6,7 @@ import scipy
 
 import heldout
 from heldout import Array, Bernoulli, Scored, Weights
-from heldout_plugins.metrics.errors import divide_or_nan
+from heldout_plugins.metrics.errors import divide_or_nan, linearize_ratio
 
 
 @attrs.frozen
@@ -154,6 +154,12 @@ class ObservedOverExpected(heldout.Metric):
 
     def score(self, rows: Scored, weights: Weights) -> Array:
         return divide_or_nan(weights.sum(rows.y), weights.sum(rows.prediction.mean))
+
+    def linearize(self, rows: Scored) -> Array | None:
+        # Where events are oversampled, a mean's limits are far wider than those on the log scale.
+        if rows.weights.sampling is not None:
+            return None
+        return linearize_ratio(rows, rows.y, rows.prediction.mean)
 
     def why_undefined(self, rows: Scored) -> str:
         return "every prediction is 0"

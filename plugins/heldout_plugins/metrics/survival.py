@@ -12,7 +12,7 @@ import heldout
 from heldout import Array, Scored, Weights
 from heldout.stats import FollowUp, Recalibration
 from heldout_plugins.metrics import calibration, probability, threshold
-from heldout_plugins.metrics.errors import Brier, divide_or_nan
+from heldout_plugins.metrics.errors import Brier, divide_or_nan, linearize_ratio, square_deviations
 from heldout_plugins.metrics.survival_times import (
     CoxSlope,
     HarrellC,
@@ -39,6 +39,9 @@ class IndexOfPredictionAccuracy(heldout.Metric):
     def score(self, rows: Scored, weights: Weights) -> Array:
         null_brier = weights.mean(rows.y) * weights.mean(1 - rows.y)
         return 1 - divide_or_nan(Brier().score(rows, weights), null_brier)
+
+    def linearize(self, rows: Scored) -> Array:
+        return -linearize_ratio(rows, Brier().linearize(rows), square_deviations(rows, rows.y))
 
     def why_undefined(self, rows: Scored) -> str:
         reason = rows.follow_up and rows.follow_up.undefined_reason

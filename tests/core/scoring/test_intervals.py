@@ -1,3 +1,5 @@
+import re
+
 import attrs
 import numpy as np
 import pandas as pd
@@ -198,3 +200,43 @@ def test_one_well_predicted_outlier_keeps_r2_limits_from_one():
     r2 = score_predictions(p + rng.normal(size=200), p, metrics="r2", resampler=make_bootstrap(500))
     # 0.95 would need an outcome variance of 20, about ten times that of the sample.
     assert 0.75 < r2.upper["r2"] < 0.95
+
+
+def test_oe_limits_of_four_events_approximate_poisson_mid_p_limits():
+    y = 1 * (np.arange(400) < 4)
+    actual = score_predictions(
+        y, np.full(400, 0.01), metrics="oe_ratio", resampler=make_bootstrap(1000)
+    )
+    counts = 4 * np.array(get_limits(actual.loc["oe_ratio"]))
+    assert counts == pytest.approx([1.271, 9.648], rel=0.12)
+
+
+def test_limits_of_ratios_are_possible_under_heavy_censoring():
+    time = np.linspace(0.01, 1.2, 50)
+    y = 1 * np.isin(np.arange(50), [5, 15, 30, 39])
+    data = pd.DataFrame({"time": time, "y": y, "p": 0.15 + 0.1 * y + 0.05 * np.sin(np.arange(50))})
+    settings = {"time": "time", "horizon": 1, "censoring_learner": "kaplan_meier"}
+    settings |= {"metrics": ["oe_ratio", "ipa", "event_rate"], "resampler": make_bootstrap(400)}
+    table = heldout.evaluate(data, outcome="y", predictions="p", **settings).metrics
+    oe, ipa, rate = table.itertuples()
+    assert oe.upper == pytest.approx(rate.upper / data.p.mean(), rel=0.2)
+    assert ipa.lower > -3
+
+
+def test_denominator_near_zero_in_a_few_replicates_does_not_set_the_limits():
+    p = np.repeat([0.3, 1e-13], [5, 45])
+    y = 1 * np.isin(np.arange(50), [0, 10, 11])
+    oe = score_predictions(y, p, metrics="oe_ratio", resampler=make_bootstrap(1000)).iloc[0]
+    assert oe.se > 1e6
+    assert oe.upper < 1 / p.mean()
+
+
+def test_note_gives_the_factor_by_which_uneven_weights_raise_se():
+    rng = np.random.default_rng(0)
+    y = rng.binomial(1, 0.05, 2000)
+    data = pd.DataFrame({"y": y, "p": 0.01, "w": rng.lognormal(-2 * y, 1.5)})
+    settings = {"weights": "w", "metrics": "brier", "resampler": make_bootstrap(200)}
+    row = heldout.evaluate(data, outcome="y", predictions="p", **settings).metrics.iloc[0]
+    factor = float(re.match(r"inference uses (\S+) times `se`", row.note)[1])
+    assert factor > 1.5
+    assert row.upper - row.lower == pytest.approx(3.92 * factor * row.se, rel=0.15)
