@@ -1,5 +1,6 @@
 """The range of the predictors in the training rows."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import attrs
@@ -9,20 +10,44 @@ from heldout.arrays import Array, Mask
 from heldout.data.features import Features
 from heldout.state import savable
 
+_MAX_LEVEL_COUNT = 4
+_SPAN_STEP_COUNT = 10
+
 
 @savable("training_range")
 @attrs.frozen(eq=False)
 class TrainingRange:
-    """The minimum and maximum of each numeric predictor. A factor's are infinite."""
+    """The minimum and maximum of each numeric predictor. A factor's are infinite.
+
+    Attributes:
+        level_spans: For each factor of up to four levels, the range within each level, as
+            proportions from `low` to `high`, shape (levels, 2, predictors). They are rounded
+            outwards to tenths, since a rare level's would be one person's values.
+    """
 
     low: Array
     high: Array
+    level_spans: Mapping[str, Array] = attrs.field(factory=dict)
 
     @classmethod
     def from_features(cls, x: Features) -> Self:
         is_numeric = [column.levels is None for column in x.columns]
         low = np.where(is_numeric, np.fmin.reduce(x.values), -np.inf)
-        return cls(low, np.where(is_numeric, np.fmax.reduce(x.values), np.inf))
+        high = np.where(is_numeric, np.fmax.reduce(x.values), np.inf)
+
+        def compute_span(rows: Mask) -> Array:
+            values = x.values[rows]
+            ends = np.array([end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax)])
+            with np.errstate(invalid="ignore"):  # factors and constants have no span
+                start, stop = (ends - low) / (high - low) * _SPAN_STEP_COUNT
+            return np.array([np.floor(start), np.ceil(stop)]) / _SPAN_STEP_COUNT
+
+        spans = {
+            column.name: np.array([compute_span(codes == i) for i in range(len(column.levels))])
+            for column, codes in zip(x.columns, x.values.T, strict=True)
+            if column.levels and len(column.levels) <= _MAX_LEVEL_COUNT
+        }
+        return cls(low, high, spans)
 
     def find_outside(self, x: Features) -> Mask:
         """Return the mask of rows with a predictor outside its range."""

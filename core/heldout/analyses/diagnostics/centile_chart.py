@@ -41,16 +41,20 @@ def plot_centiles(
     figure, axes = canvas.create_panels(titles, column_count, _PANEL_SIZE, False, False)
     first_axes: dict[str, Axes] = {}
     ends = []
+    is_sparse = max(table["observed"].count() for table in panels.values()) <= _MAX_SPARSE_POINTS
     for panel, ((name, _), table) in zip(axes, panels.items(), strict=True):
         if (first := first_axes.setdefault(outcomes[name], panel)) is not panel:
             panel.sharey(first)
         curves = _interpolate_centiles(table, centiles)
-        _draw_panel(panel, table, curves, canvas.get_colour(name, labels))
+        _draw_panel(panel, table, curves, canvas.get_colour(name, labels), is_sparse)
         panel.set_ylabel(canvas.format_label(outcomes[name]), fontsize=9)
         ends.append((table["value"].max(), {c: curve[-1] for c, curve in curves.items()}))
     for panel, (name, _), (x_end, y_ends) in zip(axes, panels, ends, strict=True):
         _label_curves(panel, x_end, y_ends, canvas.get_colour(name, labels))
-    figure.supxlabel(_describe_points(list(panels.values()), figure), fontsize=8, color=canvas.GREY)
+    caption = _describe_points(list(panels.values()), figure)
+    if any(map(_has_extrapolation, panels.values())):
+        caption += "\nShading: beyond the group's training range."
+    figure.supxlabel(caption, fontsize=8, color=canvas.GREY)
     return figure
 
 
@@ -79,12 +83,14 @@ def _interpolate_centiles(table: pd.DataFrame, centiles: Sequence[float]) -> dic
 
 
 def _draw_panel(
-    panel: Axes, table: pd.DataFrame, curves: Mapping[float, Array], colour: str
+    panel: Axes, table: pd.DataFrame, curves: Mapping[float, Array], colour: str, is_sparse: bool
 ) -> None:
     x = table["value"]
-    is_sparse = table["observed"].count() <= _MAX_SPARSE_POINTS
     size, alpha = (20, 0.9) if is_sparse else (6, 0.4)
     panel.scatter(x, table["observed"], size, color=canvas.GREY, alpha=alpha, lw=0, rasterized=True)
+    if _has_extrapolation(table):
+        where, transform = table["extrapolated"].tolist(), panel.get_xaxis_transform()
+        panel.fill_between(x, 0, 1, where, transform=transform, color=canvas.GREY, alpha=0.15, lw=0)
     for centile, curve in curves.items():
         panel.plot(
             *_densify_curve(x.to_numpy(), curve), color=colour, lw=1.8 if centile == 50 else 0.8
@@ -93,6 +99,11 @@ def _draw_panel(
     panel.set_xlabel(canvas.format_label(table["covariate"].iloc[0]), fontsize=9)
     if span := x.max() - x.min():
         panel.set_xlim(x.min() - 0.03 * span, x.max() + 0.12 * span)
+
+
+def _has_extrapolation(table: pd.DataFrame) -> bool:
+    """Only a chart from a fit has the column `extrapolated`."""
+    return "extrapolated" in table and bool(table["extrapolated"].any())
 
 
 def _densify_curve(x: Array, y: Array) -> tuple[Array, Array]:
@@ -106,8 +117,11 @@ def _densify_curve(x: Array, y: Array) -> tuple[Array, Array]:
 
 def _label_curves(panel: Axes, x_end: float, y_ends: Mapping[float, float], colour: str) -> None:
     """Label each curve at its right end, moving labels apart just enough not to overlap."""
-    offsets = _LABEL_SPACING * np.ptp(panel.get_ylim()) * np.arange(len(y_ends))
-    heights = scipy.optimize.isotonic_regression(list(y_ends.values()) - offsets).x + offsets
+    bottom, top = panel.get_ylim()
+    spacing = _LABEL_SPACING * (top - bottom)
+    offsets = spacing * np.arange(len(y_ends))
+    starts = scipy.optimize.isotonic_regression(list(y_ends.values()) - offsets).x
+    heights = starts.clip(bottom + spacing / 2, top - spacing / 2 - offsets[-1]) + offsets
     for (centile, y_end), height in zip(y_ends.items(), heights, strict=True):
         panel.annotate(
             f"P{centile:g}",

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
+from heldout.arrays import Array, Mask
 from heldout.data.features import Column
 from heldout.data.roles import to_names
 from heldout.data.table import Table, get_column
@@ -34,6 +35,8 @@ def plot_centiles(
     centiles: Sequence[float] = (3, 10, 25, 50, 75, 90, 97),
 ) -> Figure:
     """Draw a fit's centiles over the training range of one predictor.
+
+    A panel is shaded where its level of a factor (of up to four levels) is extrapolated.
 
     Args:
         fit: A fit of one or more continuous outcomes.
@@ -162,7 +165,25 @@ class _Layout:
                     group=", ".join(f"{key} = {label}" for key, label in settings.items()),
                     adjusted_for=format_list([*self.fixed, *self.averaged], max_count=4),
                     n=len(rows),
+                    extrapolated=self._find_extrapolated(
+                        fit.fitted[name], self.fixed | settings, rows["value"].to_numpy()
+                    ),
                     **curves,
                 )
             )
         return pd.concat(tables).replace([-np.inf, np.inf], np.nan)
+
+    def _find_extrapolated(
+        self, model: OutcomeModel, settings: Mapping[str, Label], values: Array
+    ) -> Mask:
+        """Return the mask of `values` beyond the training range of any level in `settings`."""
+        known, columns = model.training_range, model.model_columns
+        is_outside = (values < self.limits[0]) | (values > self.limits[1])
+        index = [column.name for column in columns].index(self.along.name)
+        proportions = (values - known.low[index]) / (known.high[index] - known.low[index])
+        for column in columns:
+            spans = known.level_spans.get(column.name, ())
+            for label, span in zip(column.levels or (), spans, strict=False):
+                if label == settings.get(column.name):
+                    is_outside |= (proportions < span[0, index]) | (proportions > span[1, index])
+        return np.asarray(is_outside)

@@ -40,3 +40,22 @@ def test_points_are_observations_at_their_own_site(fit):
 def test_unsuitable_name_is_refused(fit, options):
     with pytest.raises(heldout.SettingsError, match=f"`{next(iter(options))}` must"):
         heldout.plot_centiles(fit, **options)
+
+
+def test_small_group_is_shaded_beyond_its_range_and_drawn_like_the_others():
+    rng = np.random.default_rng(0)
+    age = np.r_[np.linspace(0, 100, 200), np.linspace(43, 100, 10)]
+    data = pd.DataFrame({"age": age, "sex": ["F"] * 200 + ["M"] * 10})
+    data["y"] = rng.normal(size=210) + 200 * (data.sex == "M")
+    learner = {"name": "gaussian", "sd": [], "interactions": []}
+    fit = heldout.fit(learner, data, outcome="y", predictors=["age", "sex"])
+    figure = heldout.plot_centiles(fit, data)
+    (female_points,), (male_points, shading) = (panel.collections for panel in figure.axes)
+    (path,) = shading.get_paths()
+    assert [path.vertices[:, 0].min(), path.vertices[:, 0].max()] == pytest.approx([0, 40], abs=0.5)
+    assert "beyond the group's training range" in figure.get_supxlabel()
+    assert female_points.get_sizes() == male_points.get_sizes()
+    for panel in figure.axes:
+        bottom, top = panel.get_ylim()
+        assert len(panel.texts) == 7
+        assert all(bottom < label.get_position()[1] < top for label in panel.texts)
