@@ -193,11 +193,18 @@ def _compute_expected_variances(
 
     With poor overlap or few events, a few rows carry the variance, and their residuals are
     usually smaller than expected.
+
+    The outcome model describes the population, and a survey may sample by outcome. So the
+    expected squares are totalled over the population, and then multiplied by the sampling weight
+    that the observed residuals have on average.
     """
+    weights = (average.weights > 0) * average.scales
+    squares = (observed.y - average.predicted) ** 2
     if is_risk:
         variances = average.initial * (1 - average.initial)
     else:
-        weights = (average.weights > 0) * average.tilt * average.scales
-        squares = (observed.y - average.predicted) ** 2
-        variances = np.average(squares, axis=1, weights=weights, keepdims=True)
-    return np.asarray(((average.weights * average.scales) ** 2 * variances).sum(axis=1))
+        variances = np.average(squares, axis=1, weights=weights * average.tilt, keepdims=True)
+    # The constant makes a scenario's rows count alike if all its residuals are 0.
+    contributions = weights * observed.censoring_weights * (squares + 1e-100)
+    mean_scales = contributions @ average.scales / contributions.sum(axis=1).clip(1e-300)
+    return np.asarray((average.weights**2 * variances) @ average.scales * mean_scales)

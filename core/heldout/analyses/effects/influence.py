@@ -23,6 +23,7 @@ from heldout.arrays import Array
 _BIAS_FACTOR, _TAIL_FACTOR = 4, 80
 _NORMAL_QUANTILE = 1.96
 _WIDENED_NOTE = "the variance allows for propensities near 0"
+_FLOOR_NOTE = "the variance floor sets the width, since residuals are smaller than expected"
 
 
 class Solution(NamedTuple):
@@ -49,11 +50,15 @@ class Solution(NamedTuple):
 
 
 class _Errors(NamedTuple):
-    """The sources of error of two means. Only `variances` is independent between targets."""
+    """The sources of error of two means. Only `variances` is independent between targets.
+
+    `shortfall` is the part of `variances` that the floor adds.
+    """
 
     influence: Array
     deviations: Array
     variances: Array
+    shortfall: Array
 
 
 def estimate_weighted_means(
@@ -81,9 +86,10 @@ def estimate_weighted_means(
             reference_errors[target] = errors
         reference = reference_errors.get(target.reference)
         covariance = _estimate_covariance(problem, [errors, reference] if reference else [errors])
+        is_floored = bool((errors.shortfall > np.diag(covariance)[:2] / 2).any())
         means = ScenarioMeans(
             solution.means,
-            (*notes, *_describe_overlap(weighting, target)),
+            (*notes, *_describe_overlap(weighting, target), *[_FLOOR_NOTE] * is_floored),
             covariance=covariance[:2, :2],
             row_values=solution.row_values if target.group is None else {},
         )
@@ -106,7 +112,7 @@ def _collect_errors(
     influence = _compute_fit_influence(fit, weighting, target, solution.corrections)
     influence[:, rows] += solution.centred + residuals
     shortfall = (solution.min_variances - (residuals**2).sum(axis=1)).clip(0)
-    errors = _Errors(influence, solution.deviations, shortfall)
+    errors = _Errors(influence, solution.deviations, shortfall, shortfall)
     if not (unrepresented := weighting.compute_unrepresented(rows)).any():
         return errors
     weights = weighting.row_weights[rows] * observed.censoring_weights
