@@ -16,7 +16,8 @@ _LEARNERS_PER_UNIT, _EFFECT_ROWS_PER_UNIT, _HORIZONS_PER_UNIT = 2, 2, 0.5
 def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator[Block]:
     """Yield any effects, findings, scores and the other tables' names. `limit` bounds each list."""
     yield Heading(f"{view.outcome.name}: {view.outcome.kind} outcome")
-    yield " ".join([describe_sample(view), *view.get_notes("data", "event")])
+    notes = [*view.get_notes("data", "event"), *view.get_notes("scoring", "censoring")]
+    yield " ".join([describe_sample(view), *notes])
     yield from (effects := list(build_effects_summary(view, limit * _EFFECT_ROWS_PER_UNIT)))
     yield from [Heading("Findings")] * bool(effects and findings)
     yield truncate_list(findings, limit, "in the report")

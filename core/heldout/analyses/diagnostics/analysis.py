@@ -104,7 +104,7 @@ def build_learner_reports(evaluation: Evaluation, output: AnalysisOutput) -> Map
     evaluator, metrics, reports = evaluation.evaluator, output.tables["metrics"], {}
     for label, diagnostics in diagnose_learners(evaluation).items():
         diagnostics.notes[:0] = [
-            note for note in output.notes if note.stage == "data" or note.kind == "censoring"
+            n for n in output.notes if n.stage == "data" or n.kind in ("censoring", "missing")
         ]
         if scope := get_prediction_scope(output.settings):
             diagnostics.notes.insert(0, Note("scoring", "caveat", describe_scope(scope)))

@@ -113,6 +113,7 @@ class Performance(Analysis):
         has_intervals = view.tables["metrics"]["lower"].notna().any()
         return Section(
             figures={"performance": Plot(caption, lambda: plot_performance(view))},
+            leading_findings=view.get_notes("scoring", "missing"),
             findings=describe_rankings(view),
             blocks=_build_blocks(view),
             methods=describe_methods(view),

@@ -47,6 +47,8 @@ class CensoringModel:
         p_value: Of the test that it does not. NaN if there are too few censored rows.
         curve: Each row's risk of censoring. None for Kaplan-Meier.
         is_proportional: Whether `curve` is treated as proportional hazards.
+        failed_checks: Why the modelled weights do not represent the sample, for each horizon at
+            which they do not. If `is_default`, Kaplan-Meier weights replaced them.
     """
 
     label: str
@@ -55,6 +57,7 @@ class CensoringModel:
     p_value: float
     curve: Distribution | None = None
     is_proportional: bool = False
+    failed_checks: tuple[str, ...] = ()
 
     def describe_settings(self) -> dict[str, Any]:
         return {
@@ -62,36 +65,53 @@ class CensoringModel:
             "is_default": self.is_default,
             "covariates": list(self.covariates),
             "p_value": None if np.isnan(self.p_value) else self.p_value,
-        }
+        } | ({"is_fallback": True} if self.is_default and self.failed_checks else {})
 
-    def build_note(self) -> Note:
+    def build_notes(self) -> list[Note]:
+        """Name the model, and state each failed check of the weights."""
         source = "the Kaplan-Meier estimate" if self.curve is None else f"a {self.label} model"
         text = f"The censoring weights come from {source}."
+        covariates = format_list(self.covariates)
         if not np.isnan(self.p_value):
             p = "< 0.001" if self.p_value < 0.001 else f"= {self.p_value:.2g}"
-            text += (
-                f" The test that censoring depends on {format_list(self.covariates)} gives p {p}."
-            )
-        return Note("scoring", "censoring", text)
+            text += f" The test that censoring depends on {covariates} gives p {p}."
+        remedy = "Use an earlier `horizon`, or keep only the rows that could be followed to it."
+        findings = [
+            f"Censoring depends on {covariates}, but a Cox model's weights do not represent the "
+            f"sample {failure}. Kaplan-Meier weights are used instead. They ignore that "
+            f"dependence, so every score and finding may be biased. {remedy}"
+            if self.is_default
+            else f"The censoring weights do not represent the sample {failure}. So every score and "
+            f"finding there may be badly biased. {remedy} Or compare with "
+            f"censoring_learner={KAPLAN_MEIER!r}."
+            for failure in self.failed_checks[: 1 if self.is_default else None]
+        ]
+        # A censored outcome is a missing one, and a note of that kind is shown as a finding.
+        return [
+            Note("scoring", "censoring", text),
+            *(Note("scoring", "missing", finding) for finding in findings),
+        ]
 
 
 def describe_censoring(settings: Mapping[str, Any]) -> str:
     """Return the name of the model that `CensoringModel.describe_settings` describes."""
     if settings["model"] == KAPLAN_MEIER:
-        return "the Kaplan-Meier estimate"
+        is_fallback = settings.get("is_fallback", False)
+        reason = ", because those of a Cox model of censoring did not represent the sample"
+        return f"the Kaplan-Meier estimate{reason * is_fallback}"
     name = "Cox" if settings["model"] == "cox" else settings["model"]
     reason = f", chosen because censoring depended on them (p < {_SIGNIFICANCE_LEVEL})"
     covariates = format_list(settings["covariates"], max_count=40)
     return f"a {name} model of censoring on {covariates}{reason * settings['is_default']}"
 
 
-def describe_unrepresentative_weights(follow_up: FollowUp) -> list[Note]:
-    """Return a note if a model's censoring weights do not average 1, or if positivity fails.
+def _describe_failed_checks(follow_up: FollowUp) -> str:
+    """Return why a model's censoring weights do not represent the sample, or "" if they do.
 
     Kaplan-Meier weights always average 1, and give every row the same chance of follow-up.
     """
     if follow_up.censoring is None or follow_up.undefined_reason:
-        return []
+        return ""
     observed, reasons = follow_up.observed, []
     weights = follow_up.weights.counts[0] / observed.counts[0]
     mean = observed.mean(weights)[0]
@@ -107,18 +127,14 @@ def describe_unrepresentative_weights(follow_up: FollowUp) -> list[Note]:
             f"{proportion:.0%} of the rows are censored and had almost no chance of being "
             "followed that long"
         )
-    text = (
-        f"The censoring weights do not represent the sample at horizon {follow_up.horizon:g}: "
-        f"{', and '.join(reasons)}. So every score and finding there may be badly biased. Use an "
-        "earlier `horizon`, keep only the rows that could be followed to it, or compare with "
-        f"censoring_learner={KAPLAN_MEIER!r}."
-    )
-    # A censored outcome is a missing one, and a note of that kind is shown as a finding.
-    return [Note("data", "missing", text)] if reasons else []
+    return f"at horizon {follow_up.horizon:g}: {', and '.join(reasons)}" if reasons else ""
 
 
 def fit_censoring_model(table: CensoringTable) -> CensoringModel:
-    """Select and fit the model of the censoring before the last horizon."""
+    """Select and fit the model of the censoring before the last horizon.
+
+    The default model is used only if its weights represent the sample at every horizon.
+    """
     sample, spec = table.sample, table.learner
     assert sample.time is not None
     x, weights = _fill_missing_values(sample.x), Weights(sample.counts[None], sample.weights)
@@ -141,9 +157,16 @@ def fit_censoring_model(table: CensoringTable) -> CensoringModel:
     if not follow_up.is_censored.any():
         return model
     curve = _predict_censoring(learner, reversed_sample)
-    return attrs.evolve(
-        model, label=learner.label, curve=curve, is_proportional=learner.plugin.parametric
+    is_proportional = learner.plugin.parametric
+    modelled = attrs.evolve(follow_up, censoring=curve, is_proportional=is_proportional)
+    failures = (
+        _describe_failed_checks(attrs.evolve(modelled, horizon=horizon))
+        for horizon in sample.outcome.horizons
     )
+    model = attrs.evolve(model, failed_checks=tuple(filter(None, failures)))
+    if model.is_default and model.failed_checks:
+        return model
+    return attrs.evolve(model, label=learner.label, curve=curve, is_proportional=is_proportional)
 
 
 def _predict_censoring(learner: LabelledPlugin[Learner], sample: Sample) -> Distribution:

@@ -69,6 +69,18 @@ def _estimate_risk(follow_up: FollowUp) -> float:
         return float(follow_up.weights.mean(follow_up.y)[0])
 
 
+def _estimate_incidence(follow_up: FollowUp, times: Array) -> dict[float, float]:
+    """Return the risk by each of `times`, with NaN beyond the follow-up if a row is censored.
+
+    All the times share one vector of weights. A model's weights have another total at each
+    horizon, and dividing by that would let the curve decrease.
+    """
+    last = attrs.evolve(follow_up, horizon=min(follow_up.horizon, follow_up.time.max()))
+    risks = [last.weights.mean(last.y * (last.time <= time))[0] for time in times]
+    is_undefined = (times > last.horizon) & follow_up.is_censored.any()
+    return dict(zip(times, np.where(is_undefined, np.nan, risks), strict=True))
+
+
 def _build_time_curves(rows: Scored, times: Array) -> dict[str, pd.DataFrame]:
     """Return the scores by each time, and the risk in each quartile of the risk by the horizon.
 
@@ -79,6 +91,7 @@ def _build_time_curves(rows: Scored, times: Array) -> dict[str, pd.DataFrame]:
     quartile = np.searchsorted(rows.weights.unadjusted.quantiles(p, _QUARTILES)[0], p)
     members = [np.flatnonzero(quartile == code) for code in np.unique(quartile)]
     groups = [follow_up.take(indices) for indices in members]
+    observed_risks = [_estimate_incidence(group, times) for group in groups]
     metrics = [resolve("metric", f"heldout:{name}", "binary").plugin for name in ("auc", "brier")]
     is_scored = has_curve(curve, follow_up.horizon)
 
@@ -86,7 +99,7 @@ def _build_time_curves(rows: Scored, times: Array) -> dict[str, pd.DataFrame]:
         incidence, scores = list[_Record](), list[_Record]()
         for time, risks in zip(block, _predict_risks(curve, block, is_scored), strict=True):
             for number, (indices, group) in enumerate(zip(members, groups, strict=True), start=1):
-                observed = _estimate_risk(attrs.evolve(group, horizon=time))
+                observed = observed_risks[number - 1][time]
                 predicted = group.observed.mean(risks[indices])[0]
                 incidence.append((number, time, observed, predicted, (group.time >= time).sum()))
             if is_scored and time > 0:

@@ -25,8 +25,8 @@ _TAIL_PROPORTIONS = (0.01, 0.05, 0.1)
 _MIN_UNIT_RATIO = 5
 _MIN_EXPECTED_COUNT = 10
 _CENSORING_FINDING = (
-    "Censoring depends on the predicted risk, which can bias every score. Set `censoring_learner` "
-    "to let the censoring weights depend on the predictors."
+    "Censoring depends on the predicted risk, which can bias every score: the Kaplan-Meier "
+    "censoring weights ignore that dependence."
 )
 
 

@@ -31,7 +31,6 @@ from heldout.outcomes.survival.adapters import HorizonLearner, build_binary_samp
 from heldout.outcomes.survival.calibrators import fit_curve_calibrator
 from heldout.outcomes.survival.censoring import (
     describe_censoring,
-    describe_unrepresentative_weights,
     fit_censoring_model,
 )
 from heldout.outcomes.survival.curves import build_curves
@@ -159,9 +158,7 @@ class SurvivalOutcome(OutcomeType):
     def describe_cohort(self, cohort: Cohort) -> tuple[list[Note], dict[str, Any]]:
         assert cohort.sample.censoring_table is not None
         model = cohort.sample.censoring_table.compute_once(fit_censoring_model)
-        notes = [model.build_note()]
-        for horizon in self.horizons:
-            notes += describe_unrepresentative_weights(self.build_follow_up(cohort.sample, horizon))
+        notes = model.build_notes()
         if counts := self._describe_statuses(cohort, 2):
             text = f"The competing events are {self.name} = {counts}"
             scope = f"at any time, among {len(cohort.sample):,} analysed rows"

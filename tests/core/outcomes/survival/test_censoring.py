@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight
 
 import heldout
 from heldout.outcomes.survival.censoring import fit_censoring_model
@@ -129,12 +130,45 @@ def list_missing_findings(result):
     return result.reports["p"].findings.query("kind == 'missing'").finding.tolist()
 
 
-def test_failure_of_positivity_is_a_finding():
+def simulate_staggered_entry():
     rng = np.random.default_rng(0)
     entry, event_time = rng.uniform(0, 2, 800), rng.exponential(1, 800)
     data = pd.DataFrame({"entry": entry, "p": 0.63, "time": np.minimum(event_time, 2 - entry)})
     data["status"] = 1 * (event_time < 2 - entry)
+    return data
+
+
+def test_default_weights_that_fail_their_check_are_replaced_by_kaplan_meier():
+    data = simulate_staggered_entry()
     result = evaluate(data, predictors="entry")
+    curve = SurvfuncRight(data.time, data.status)
+    expected = 1 - curve.surv_prob[curve.surv_times <= 1][-1]
+    assert result.metrics.estimate[0] == pytest.approx(expected)
+    (text,) = list_missing_findings(result)
+    assert "Kaplan-Meier weights are used instead" in text
+    assert "censoring_learner" not in text
+    summary = " ".join(repr(result).split())
+    assert "The censoring weights come from the Kaplan-Meier estimate." in summary
+    assert summary.split(" - ")[1] == text
+
+
+def test_advice_does_not_name_an_option_that_is_set():
+    result = evaluate(simulate_rows(600), censoring_learner="kaplan_meier")
+    text = result.reports["p"].findings.finding.str.cat()
+    assert "Censoring depends on the predicted risk" in text
+    assert "censoring_learner" not in text
+
+
+def test_observed_incidence_does_not_decrease_under_modelled_weights():
+    data = simulate_rows(300).assign(p=0.4)
+    result = evaluate(data, predictors=["x", "noise"], censoring_learner="cox")
+    assert result.incidence.observed.is_monotonic_increasing
+    assert result.incidence.observed.iloc[-1] == pytest.approx(result.metrics.estimate[0])
+
+
+def test_failure_of_positivity_is_a_finding():
+    data = simulate_staggered_entry()
+    result = evaluate(data, predictors="entry", censoring_learner="cox")
     (text,) = list_missing_findings(result)
     assert f"they average {result.predictions.censoring_weight.mean():.2f}, not 1" in text
     assert f"{((data.status == 0) & (data.time < 1)).mean():.0%} of the rows are censored" in text
