@@ -48,7 +48,8 @@ class CensoringModel:
         curve: Each row's risk of censoring. None for Kaplan-Meier.
         is_proportional: Whether `curve` is treated as proportional hazards.
         failed_checks: Why the modelled weights do not represent the sample, for each horizon at
-            which they do not. If `is_default`, Kaplan-Meier weights replaced them.
+            which they do not.
+        is_fallback: Whether Kaplan-Meier weights replaced them.
     """
 
     label: str
@@ -58,6 +59,7 @@ class CensoringModel:
     curve: Distribution | None = None
     is_proportional: bool = False
     failed_checks: tuple[str, ...] = ()
+    is_fallback: bool = False
 
     def describe_settings(self) -> dict[str, Any]:
         return {
@@ -65,7 +67,7 @@ class CensoringModel:
             "is_default": self.is_default,
             "covariates": list(self.covariates),
             "p_value": None if np.isnan(self.p_value) else self.p_value,
-        } | ({"is_fallback": True} if self.is_default and self.failed_checks else {})
+        } | ({"is_fallback": True} if self.is_fallback else {})
 
     def build_notes(self) -> list[Note]:
         """Name the model, and state each failed check of the weights."""
@@ -80,11 +82,11 @@ class CensoringModel:
             f"Censoring depends on {covariates}, but a Cox model's weights do not represent the "
             f"sample {failure}. Kaplan-Meier weights are used instead. They ignore that "
             f"dependence, so every score and finding may be biased. {remedy}"
-            if self.is_default
+            if self.is_fallback
             else f"The censoring weights do not represent the sample {failure}. So every score and "
             f"finding there may be badly biased. {remedy} Or compare with "
             f"censoring_learner={KAPLAN_MEIER!r}."
-            for failure in self.failed_checks[: 1 if self.is_default else None]
+            for failure in self.failed_checks
         ]
         # A censored outcome is a missing one, and a note of that kind is shown as a finding.
         return [
@@ -105,35 +107,37 @@ def describe_censoring(settings: Mapping[str, Any]) -> str:
     return f"a {name} model of censoring on {covariates}{reason * settings['is_default']}"
 
 
-def _describe_failed_checks(follow_up: FollowUp) -> str:
-    """Return why a model's censoring weights do not represent the sample, or "" if they do.
-
-    Kaplan-Meier weights always average 1, and give every row the same chance of follow-up.
-    """
-    if follow_up.censoring is None or follow_up.undefined_reason:
-        return ""
-    observed, reasons = follow_up.observed, []
+def _check_mean_weight(follow_up: FollowUp) -> str:
+    """Return a clause if a model's weights do not average 1, as Kaplan-Meier's do, or else ""."""
+    observed = follow_up.observed
     weights = follow_up.weights.counts[0] / observed.counts[0]
     mean = observed.mean(weights)[0]
     se = np.sqrt(observed.variance(weights)[0] / compute_effective_size(observed.matrix[0]))
     chance_limit = -scipy.special.ndtri(_SIGNIFICANCE_LEVEL / 2) * se
-    if abs(mean - 1) > max(chance_limit, _MAX_UNREPRESENTED_PROPORTION):
-        reasons.append(f"they average {mean:.2f}, not 1")
+    is_failed = abs(mean - 1) > max(chance_limit, _MAX_UNREPRESENTED_PROPORTION)
+    return f"they average {mean:.2f}, not 1" if is_failed else ""
+
+
+def _check_positivity(follow_up: FollowUp) -> str:
+    """Return a clause if many rows could hardly be followed to the horizon, or else ""."""
+    assert follow_up.censoring is not None
+    observed = follow_up.observed
     chances = 1 - follow_up.censoring.cdf(np.nextafter(follow_up.horizon, 0))
     is_unrepresented = chances < _MIN_RELATIVE_CHANCE * observed.mean(chances)[0]
     proportion = observed.mean(1.0 * (is_unrepresented & follow_up.is_censored))[0]
-    if proportion > _MAX_UNREPRESENTED_PROPORTION:
-        reasons.append(
-            f"{proportion:.0%} of the rows are censored and had almost no chance of being "
-            "followed that long"
-        )
-    return f"at horizon {follow_up.horizon:g}: {', and '.join(reasons)}" if reasons else ""
+    if proportion <= _MAX_UNREPRESENTED_PROPORTION:
+        return ""
+    return (
+        f"{proportion:.0%} of the rows are censored and had almost no chance of being followed "
+        "that long"
+    )
 
 
 def fit_censoring_model(table: CensoringTable) -> CensoringModel:
     """Select and fit the model of the censoring before the last horizon.
 
-    The default model is used only if its weights represent the sample at every horizon.
+    The default model is used only if its weights average 1 at every horizon. A failure of
+    positivity alone does not reject it, since Kaplan-Meier weights are then more biased still.
     """
     sample, spec = table.sample, table.learner
     assert sample.time is not None
@@ -159,12 +163,18 @@ def fit_censoring_model(table: CensoringTable) -> CensoringModel:
     curve = _predict_censoring(learner, reversed_sample)
     is_proportional = learner.plugin.parametric
     modelled = attrs.evolve(follow_up, censoring=curve, is_proportional=is_proportional)
-    failures = (
-        _describe_failed_checks(attrs.evolve(modelled, horizon=horizon))
-        for horizon in sample.outcome.horizons
-    )
-    model = attrs.evolve(model, failed_checks=tuple(filter(None, failures)))
-    if model.is_default and model.failed_checks:
+    failures, is_fallback = [], False
+    for horizon in sample.outcome.horizons:
+        if (part := attrs.evolve(modelled, horizon=horizon)).undefined_reason:
+            continue
+        mean_failure = _check_mean_weight(part)
+        if reasons := ", and ".join(filter(None, [mean_failure, _check_positivity(part)])):
+            failures.append(f"at horizon {horizon:g}: {reasons}")
+        if is_fallback := bool(model.is_default and mean_failure):
+            failures = failures[-1:]
+            break
+    model = attrs.evolve(model, failed_checks=tuple(failures), is_fallback=is_fallback)
+    if is_fallback:
         return model
     return attrs.evolve(model, label=learner.label, curve=curve, is_proportional=is_proportional)
 

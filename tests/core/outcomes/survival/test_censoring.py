@@ -152,6 +152,16 @@ def test_default_weights_that_fail_their_check_are_replaced_by_kaplan_meier():
     assert summary.split(" - ")[1] == text
 
 
+def test_cox_weights_are_kept_if_only_positivity_fails():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    times = rng.exponential(1 / np.array([0.7 * np.exp(1.5 * x), 0.4 * np.exp(0.8 * x)]))
+    data = pd.DataFrame({"x": x, "time": times.min(axis=0), "status": times.argmin(axis=0)})
+    model = fit_model(data, ["x"])
+    assert model.label == "cox"
+    assert "almost no chance" in model.build_notes()[1].text
+
+
 def test_advice_does_not_name_an_option_that_is_set():
     result = evaluate(simulate_rows(600), censoring_learner="kaplan_meier")
     text = result.reports["p"].findings.finding.str.cat()
