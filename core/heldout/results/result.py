@@ -102,6 +102,8 @@ class Result(TableContainer):
         }
 
     def _get_title(self) -> str:
+        if len(self._view.tables.get("effects", ())):
+            return f"Effect of {self.study['exposure']} on {self.outcome.name}"
         subject = (
             "Development of a model"
             if get_prediction_scope(self.study)
@@ -111,7 +113,10 @@ class Result(TableContainer):
 
     def _prepare_summary(self) -> Callable[[int], Iterator[Block]]:
         view = relabel_view(self._view, include_learners=False)
-        findings = page.list_findings(view, page.collect_sections(view).values())
+        sections = page.collect_sections(view)
+        if "effects" in sections:  # The summary's tables give these estimates.
+            sections["effects"] = attrs.evolve(sections["effects"], findings=())
+        findings = page.list_findings(view, sections.values())
         return partial(build_summary, view, findings)
 
     def _build_document(self, image_format: ImageFormat = "svg") -> Iterator[Block]:

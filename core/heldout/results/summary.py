@@ -11,6 +11,8 @@ from heldout.reporting.grids import build_footnotes, format_interval_suffix
 
 # A summary's rows of learners and of effects, and its horizons, for each unit of its limit.
 _LEARNERS_PER_UNIT, _EFFECT_ROWS_PER_UNIT, _HORIZONS_PER_UNIT = 2, 2, 0.5
+# The tables of effects must not displace the findings that qualify them.
+_MIN_FINDINGS = 3
 
 
 def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator[Block]:
@@ -20,7 +22,7 @@ def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator
     yield " ".join([describe_sample(view), *notes])
     yield from (effects := list(build_effects_summary(view, limit * _EFFECT_ROWS_PER_UNIT)))
     yield from [Heading("Findings")] * bool(effects and findings)
-    yield truncate_list(findings, limit, "in the report")
+    yield truncate_list(findings, max(limit, _MIN_FINDINGS * bool(effects)), "in the report")
     if notes := view.get_notes("data", "reuse", "caveat", "flow"):
         yield truncate_list(notes, limit, "in `notes`")
     parts = view.split_by_horizon()

@@ -179,4 +179,4 @@ def test_summary_gives_corrected_scores_and_an_estimand_that_is_no_contrast():
     text = " ".join(repr(result).split())
     assert f"- AUC is {result.optimism.estimate[0]:.3f} " in text
     assert f"correction for optimism, AUC is {result.optimism.apparent[0]:.3f} for logistic" in text
-    assert f"with logistic ({result.effects.note[0]})." in text
+    assert result.effects.note[0] in text

@@ -59,7 +59,7 @@ def test_page_loads_in_browser_with_markup_escaped(tmp_path):
     ]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=100, check=True).stdout
     assert 'id="11"' in dom
-    assert "<title>Validation of predictions of y</title>" in dom
+    assert "<title>Effect of exposed on y</title>" in dom
     assert f'<td class="key">{html.escape(MARKUP, quote=False)}</td>' in dom
     figures = "".join(
         base64.b64decode(encoded).decode() for encoded in re.findall(r"base64,([^\"]*)", page)

@@ -26,7 +26,7 @@ from heldout.analyses.diagnostics.blocks import _TITLES
 from heldout.reporting.blocks import Bullets, Grid, Heading
 from heldout.reporting.canvas import get_colour
 from heldout.reporting.titles import Titles
-from heldout.results.page import collect_view_figures
+from heldout.results.page import collect_sections, collect_view_figures
 from tests import recomputation_support as recompute
 from tests.support import PREDICTORS, make_bootstrap, run_study
 
@@ -671,10 +671,16 @@ def check_leakage(scope, name, value, noun, horizon):
 @register_sentence(
     "Performance" + AT_HORIZON + r"(?: \(95% intervals\))?",
     "Estimates with 95% intervals",
-    r"\w+ difference(?: \(percentage points\))? for exposed, in all rows \(95% intervals\)",
+    r"\w+ difference(?: \(percentage points\))? for exposed in all rows(?: \(95% intervals\))?",
+    r"(?:Other estimands|.+ by group)(?:, with \w+)? \(95% intervals\)",
 )
 def check_heading(scope, horizon=None):
     assert horizon is None or float(horizon) in scope.case.horizons
+
+
+@register_sentence("The effects describe all {count} rows")
+def check_effect_rows(scope, count):
+    assert_rounding(count, len(scope.case.data))
 
 
 @register_sentence("The {measure} changes along age where exposed is {level}")
@@ -694,6 +700,8 @@ def check_summary(case):
             case Heading(text):
                 horizon = next(iter(re.findall(r"horizon (\d+)", text)), None)
                 yield from check_text(Scope(case), text)
+            case Grid(["Estimand" | "Group", *_, "Standardization"]):
+                pass  # tests/core/analyses/effects/test_summary.py checks these tables
             case Grid([*key_names, "Standardization"], rows):
                 name, scale = ("mean", 1) if case.kind == "continuous" else ("risk", 100)
                 for *labels, cell in rows:
@@ -707,10 +715,14 @@ def check_summary(case):
                         case.assert_score(cell, metric, learner, horizon)
             case Bullets(items):
                 for text in items:
-                    if not is_stored_note(text, case.result.metrics):
+                    tables = case.result.metrics, case.result._view.tables.get("effects")
+                    if not any(is_stored_note(text, table) for table in tables):
                         yield from check_text(Scope(case), text)
             case _:
                 yield from check_text(Scope(case), block)
+    if section := collect_sections(case.result._view).get("effects"):
+        for text in section.findings:
+            yield from check_text(Scope(case), text)
     for learner, report in case.result.reports.items():
         for text in report.findings["finding"]:
             yield from check_text(Scope(case, learner), text)

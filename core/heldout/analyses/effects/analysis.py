@@ -9,7 +9,7 @@ import attrs
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.effects import sentences
-from heldout.analyses.effects.blocks import build_blocks, build_summary_table
+from heldout.analyses.effects.blocks import build_blocks, build_summary_tables
 from heldout.analyses.effects.outcome_regression import OutcomeRegression
 from heldout.analyses.effects.tables import COLUMNS
 from heldout.analyses.output import AnalysisOutput
@@ -91,6 +91,7 @@ class Effects(Analysis):
         return Section(
             figures=figures,
             leading_findings=[
+                *sentences.describe_censoring_fallback(view.study),
                 *sentences.describe_poor_overlap(view),
                 *sentences.describe_poor_balance(view),
                 *sentences.describe_omitted_covariates(view.study),
@@ -102,9 +103,9 @@ class Effects(Analysis):
 
 
 def build_effects_summary(view: ResultView, max_row_count: int) -> Iterator[Block]:
-    """Yield the printed summary's table of effects, if the result has any."""
+    """Yield the printed summary's tables of effects, if the result has any."""
     if len(view.tables.get("effects", ())):
-        yield from build_summary_table(_relabel_estimands(view), max_row_count)
+        yield from build_summary_tables(_relabel_estimands(view), max_row_count)
 
 
 def _relabel_estimands(view: ResultView) -> ResultView:

@@ -16,7 +16,14 @@ from heldout.analyses.effects.sentences import (
 )
 from heldout.analyses.effects.tables import UNREPRESENTED_COLUMNS
 from heldout.analyses.view import ResultView
-from heldout.reporting.blocks import Block, Details, FigureBlock, Heading, format_p_value
+from heldout.reporting.blocks import (
+    Block,
+    Details,
+    FigureBlock,
+    Heading,
+    format_p_value,
+    truncate_list,
+)
 from heldout.reporting.grids import (
     build_footnotes,
     build_grid,
@@ -25,6 +32,8 @@ from heldout.reporting.grids import (
 )
 
 _SD_COLUMNS = ("sd_unexposed", "sd_exposed", "sd_difference", "instability")
+# Enough for the default estimands, however little room the summary has.
+_MIN_SUMMARY_ROWS = 4
 
 
 def build_blocks(view: ResultView) -> Iterator[Block]:
@@ -49,30 +58,52 @@ def build_blocks(view: ResultView) -> Iterator[Block]:
         yield FigureBlock("overlap")
 
 
-def build_summary_table(view: ResultView, max_row_count: int) -> Iterator[Block]:
-    """Yield the main estimand, with a column for each estimator."""
-    label, effects = select_main_estimand(view.study)["label"], view.tables["effects"]
+def build_summary_tables(view: ResultView, max_row_count: int) -> Iterator[Block]:
+    """Yield the main estimand and then, for the first learner, the others and the subgroups'."""
+    study, learner = view.study, view.learners[0]
+    label, effects = select_main_estimand(study)["label"], view.tables["effects"]
     rows = effects[effects["estimand"] == label]
     if rows["estimate"].isna().all():
         return
-    has_levels = view.study["exposed"] is None
-    keys = [*["learner"] * (len(view.learners) > 1 or not has_levels), *["level"] * has_levels]
-    if "horizon" in rows:
-        keys, rows = [*keys, "horizon"], rows.assign(horizon=rows["horizon"].map("{:g}".format))
-    rows = rows.assign(estimator=rows["estimator"].map(view.titles.get))
+    level = None if study["exposed"] is None else rows["level"].iloc[0]
+    exposure = study["exposure"] if level is None else describe_comparison(study, level)
+    yield Heading(
+        f"{label} for {exposure} in {get_population_title(study)}" + format_interval_suffix(rows)
+    )
     rows = rows.sort_values(
         "learner", key=lambda s: pd.Index(s.unique()).get_indexer(s), kind="stable"
     )
+    keys = ["learner"] * (len(view.learners) > 1 or level is not None)
+    yield from _pivot_estimators(view, rows, keys, max_row_count)
+    yield f"The effects describe {describe_population(study, level)}."
+    for footnotes in build_footnotes(rows.assign(estimator=_get_titles(view, rows)), "estimator"):
+        yield truncate_list(footnotes.items, max_row_count, "in `effects`")
+    subgroups = view.tables["subgroup_effects"]
+    groups = list(map("{} = {}".format, subgroups["by"], subgroups["group"], strict=True))
+    subgroups = subgroups.assign(group=groups)
+    for title, key, table in (
+        ("Other estimands", "estimand", effects[effects["estimand"] != label]),
+        (f"{label} by group", "group", subgroups[subgroups["estimand"] == label]),
+    ):
+        if len(rows := table[table["learner"] == learner]):
+            suffix = f", with {learner}" * (len(view.learners) > 1) + format_interval_suffix(rows)
+            yield Heading(title + suffix)
+            yield from _pivot_estimators(view, rows, [key], max(max_row_count, _MIN_SUMMARY_ROWS))
+
+
+def _get_titles(view: ResultView, rows: pd.DataFrame) -> pd.Series:
+    return rows["estimator"].map(view.titles.get)
+
+
+def _pivot_estimators(
+    view: ResultView, rows: pd.DataFrame, keys: list[str], max_row_count: int
+) -> Iterator[Block]:
+    """Yield a table with a column for each estimator, by `keys` and any level and horizon."""
+    keys = [*keys, *_list_keys(view)]
+    if "horizon" in rows:
+        keys, rows = [*keys, "horizon"], rows.assign(horizon=rows["horizon"].map("{:g}".format))
+    rows = rows.assign(estimator=_get_titles(view, rows))
     grid = pivot_estimates(rows, keys, "estimator", "estimand", view.titles)
-    exposure = (
-        view.study["exposure"]
-        if has_levels
-        else describe_comparison(view.study, rows["level"].iloc[0])
-    )
-    yield Heading(
-        f"{label} for {exposure}, in {get_population_title(view.study)}"
-        + format_interval_suffix(rows)
-    )
     yield grid.head(max_row_count)
     if len(grid.rows) > max_row_count:
         yield f"These are the first {max_row_count} of {len(grid.rows)} rows."

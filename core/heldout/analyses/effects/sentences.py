@@ -101,6 +101,16 @@ def describe_effects(view: ResultView) -> Iterator[str]:
         yield text + "."
 
 
+def describe_censoring_fallback(study: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a finding if the censoring model failed in the effects' rows, but not the scores'."""
+    settings = study.get("effect_censoring") or {}
+    if settings.get("is_fallback") and not study["censoring"].get("is_fallback"):
+        yield (
+            "Censoring depends on the predictors, so the weighting estimators may be biased: their "
+            f"censoring weights come from {describe_censoring(settings)}."
+        )
+
+
 def describe_poor_overlap(view: ResultView) -> Iterator[str]:
     """Yield a finding for each level whose effect is withheld or has clearly wider limits."""
     study = view.study

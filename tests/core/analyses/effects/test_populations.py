@@ -131,7 +131,7 @@ def test_multiple_imputation_keeps_rows_that_lack_both_outcome_and_covariate():
     complete = estimate_effects(data)
     assert complete.effects.estimate[0] < expected - 0.3
     counts = data.b.count(), data.b.isna().sum()
-    text = "in the {:,} rows left after excluding {:,} (missing predictor)".format(*counts)
+    text = "describe the {:,} rows left after excluding {:,} (missing predictor)".format(*counts)
     assert text in " ".join(repr(complete).split())
 
 
