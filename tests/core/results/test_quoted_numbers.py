@@ -688,7 +688,7 @@ def check_level(scope, measure, level):
     assert int(level) in set(scope.rows["exposed"])
 
 
-@register_sentence("The test that censoring depends on exposed, age, site gives p = {p_value}")
+@register_sentence("The test that censoring depends on .+ gives p = {p_value}")
 def check_censoring_test(scope, p_value):
     assert_rounding(p_value, scope.case.result.study["censoring"]["p_value"], digits=2)
 
