@@ -548,20 +548,14 @@ def check_centile_tail(scope, direction, side, level, observed, expected):
 
 
 @register_sentence(
-    "With only {count} {noun}, this validation is imprecise: their rate is known to within a "
-    r"factor of {factor}\. That is too few to rule out miscalibration\. About {required} test rows "
-    "would give the 100 [a-z-]+ that are usually required"
+    r"With only {count} {noun}, this validation is imprecise\. That is too few to rule out "
+    r"miscalibration\. About {required} test rows would give the 100 [a-z-]+ that are usually "
+    "required"
 )
-def check_imprecision(scope, count, noun, factor, required):
+def check_imprecision(scope, count, noun, required):
     rows = scope.rows
     is_counted = (rows["y"] == noun.startswith("event"))[recompute.compute_weights(rows) > 0]
     assert int(count) == is_counted.sum() < 100
-    variance = 1 / is_counted.sum() - 1 / len(is_counted)  # of the log of the rate
-    if scope.case.is_weighted or "horizon" in rows:
-        weights, y = recompute.compute_weights(rows), rows["y"] == noun.startswith("event")
-        influences = weights * (y / (weights @ y) - 1 / weights.sum())
-        variance = max(variance, len(rows) * np.var(influences, ddof=1))
-    assert_rounding(factor, np.exp(1.96 * variance**0.5), digits=2)
     assert parse_number(required) == float(f"{100 * len(rows) / int(count):.2g}")
 
 

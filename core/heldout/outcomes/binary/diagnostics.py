@@ -110,18 +110,10 @@ class RiskTests(CalibrationTests):
             return ""
         if count == 0:
             return f"The test rows have no {noun}s, so calibration cannot be judged."
-        is_counted = rows.y if noun == "event" else 1 - rows.y
-        rate = rows.weights.mean(is_counted)[0]
-        influences = rows.weights.matrix[0] / rows.weights.total[0] * (is_counted / rate - 1)
-        variance = 1 / count - 1 / len(observed)  # of the log of the rate
-        if not rows.independent:
-            variance = np.fmax(variance, rows.design.estimate_variance(influences))
-        factor = np.exp(1.96 * np.sqrt(variance))
         required = float(f"{_MIN_PRECISE_COUNT * len(rows) / count:.2g}")
         return (
-            f"With only {format_count(count, noun)}, this validation is imprecise: their rate is "
-            f"known to within a factor of {factor:.2g}. That is too few to rule out "
-            "miscalibration. "
+            f"With only {format_count(count, noun)}, this validation is imprecise. That is too few "
+            "to rule out miscalibration. "
             f"About {required:,.0f} test rows would give the {_MIN_PRECISE_COUNT} {noun}s that are "
             "usually required."
         )
