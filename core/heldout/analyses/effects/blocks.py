@@ -153,7 +153,8 @@ def _build_estimates(view: ResultView) -> Iterator[Block]:
 def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> Iterator[Block]:
     yield (
         f"Against {rows['by'].iloc[0]} = {rows['reference'].iloc[0]}: the difference of the "
-        "effects or, for a ratio, their ratio. The p-values are not adjusted for their number."
+        "effects or, for a ratio, their ratio. The p-values have Holm's adjustment for the "
+        "number of groups."
     )
     if ESTIMATORS[rows["estimator"].iloc[0]].needs_refits:
         yield (
@@ -162,7 +163,7 @@ def _build_contrasts(rows: pd.DataFrame, keys: list[str], view: ResultView) -> I
         )
     rows = _drop_repeated_learners(rows)
     grid = pivot_estimates(rows, keys, "estimand", "estimand", view.titles)
-    p_values = rows["p_value"].to_numpy().reshape(len(grid.rows), -1)
+    p_values = rows["p_adjusted"].to_numpy().reshape(len(grid.rows), -1)
     cells = [
         [
             *row[: len(keys)],

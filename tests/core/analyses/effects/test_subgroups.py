@@ -139,10 +139,12 @@ def test_contrast_of_model_without_interaction_spans_that_of_aipw():
     assert "span those of aipw" in plug_in.note
 
 
-def test_contrasts_have_holm_adjustment_over_the_groups_of_one_column():
+def test_contrasts_have_holm_adjustment_over_the_groups_of_one_column(tmp_path):
     data = simulate_cohort().assign(parity=lambda rows: rows.index % 2)
     result = run_study(data, exposure="exposed", estimators="ipw", by=["site", "parity"])
     families = result.effect_contrasts.groupby(["by", "estimand"])
     assert set(families.size()) == {1, 2}
     for _, rows in families:
         np.testing.assert_allclose(rows.p_adjusted, multipletests(rows.p_value, method="holm")[1])
+    result.to_html(path := tmp_path / "report.html")
+    assert "adjustment for the number of groups" in path.read_text(encoding="utf-8")
