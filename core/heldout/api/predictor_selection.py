@@ -231,7 +231,8 @@ def _find_incomplete_columns(
     gaps = {name: mask for name in values if (mask := np.isnan(values[name])).any()}
     if not (optional := [name for name in gaps if name not in chosen]):
         return {}
-    has_outcome, classes, reasons = np.zeros(len(frame), dtype=bool), {}, {}
+    has_outcome = np.zeros(len(frame), dtype=bool)
+    classes, reasons = dict[str, Mask](), dict[str, str]()
     for roles in all_roles:
         with contextlib.suppress(HeldoutError):  # the run reports an unusable outcome
             outcome = detect_outcome(frame, roles)

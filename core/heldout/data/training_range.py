@@ -40,7 +40,7 @@ class TrainingRange:
             ends = np.array([end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax)])
             with np.errstate(invalid="ignore"):  # factors and constants have no span
                 start, stop = (ends - low) / (high - low) * _SPAN_STEP_COUNT
-            return np.array([np.floor(start), np.ceil(stop)]) / _SPAN_STEP_COUNT
+            return np.asarray(np.array([np.floor(start), np.ceil(stop)]) / _SPAN_STEP_COUNT)
 
         spans = {
             column.name: np.array([compute_span(codes == i) for i in range(len(column.levels))])

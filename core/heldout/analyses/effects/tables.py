@@ -101,7 +101,9 @@ def build_effect_tables(
     tables = {name: pd.DataFrame(part) for name, part in rows.items()}
     if (table := tables.get("effect_contrasts")) is not None:
         family = [key for key in ("horizon", "by", *_KEYS.split()) if key in table]
-        table["p_adjusted"] = table.groupby(family)["p_value"].transform(adjust_holm)
+        table["p_adjusted"] = table.groupby(family)["p_value"].transform(
+            lambda p_values: adjust_holm(p_values.to_numpy())
+        )
     return {name: _order_columns(name, table) for name, table in tables.items()}, failures
 
 
