@@ -30,6 +30,7 @@ def test_demo_runs_six_learners(tmp_path):
     result = CliRunner().invoke(app, ["demo", "--refits=2", "--jobs=1", f"--out={tmp_path}"])
     assert result.exit_code == 0, result.output
     assert "Risk difference" in result.output
+    assert "These are the first" not in result.output
     assert len(result.output.splitlines()) <= 60
     effects = pd.read_csv(tmp_path / "effects.csv").set_index(["estimator", "learner", "estimand"])
     assert effects.index.levshape == (2, 6, 5)

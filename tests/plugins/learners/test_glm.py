@@ -114,7 +114,7 @@ def test_log_binomial_finds_a_maximum_on_the_boundary():
     constraint = scipy.optimize.LinearConstraint(design, ub=0)
     expected = scipy.optimize.minimize(compute_loss, [-2, 0.1], constraints=constraint, tol=1e-13).x
     np.testing.assert_allclose(fit.coefficients["estimate"], expected, 1e-4)
-    np.testing.assert_allclose(fit.coefficients["risk_ratio"], np.exp(expected), 1e-4)
+    np.testing.assert_allclose(fit.coefficients["risk_ratio"], [np.nan, np.exp(expected[1])], 1e-4)
     assert fit.coefficients["se"].isna().all()
     assert "on a limit" in str(fit.notes)
     assert fit.predict(DATA.assign(a=9.0)).mean.max() == 1

@@ -32,6 +32,8 @@ from heldout.reporting.grids import (
 )
 
 _SD_COLUMNS = ("sd_unexposed", "sd_exposed", "sd_difference", "instability")
+# With more, one learner's other tables would displace the comparison of them all.
+_MAX_DETAILED_LEARNERS = 2
 # Enough for the default estimands, however little room the summary has.
 _MIN_SUMMARY_ROWS = 4
 
@@ -77,7 +79,9 @@ def build_summary_tables(view: ResultView, max_row_count: int) -> Iterator[Block
     yield from _pivot_estimators(view, rows, keys, max_row_count)
     yield f"The effects describe {describe_population(study, level)}."
     for footnotes in build_footnotes(rows.assign(estimator=_get_titles(view, rows)), "estimator"):
-        yield truncate_list(footnotes.items, max_row_count, "in `effects`")
+        yield truncate_list(footnotes.items, max(max_row_count // 4, 1), "in `effects`")
+    if len(view.learners) > _MAX_DETAILED_LEARNERS:
+        return
     subgroups = view.tables["subgroup_effects"]
     groups = list(map("{} = {}".format, subgroups["by"], subgroups["group"], strict=True))
     subgroups = subgroups.assign(group=groups)
