@@ -78,6 +78,7 @@ class Cohort(Memoized):
     """The analysed rows of a table. `rows` are their indices in `frame`.
 
     `class_gaps` is the text of `describe_class_gaps`, which is usually empty.
+    `original_rows` has, for each row of `frame`, the index of its first copy, if any were found.
     """
 
     frame: pd.DataFrame
@@ -86,6 +87,7 @@ class Cohort(Memoized):
     sample: Sample
     flow: tuple[FlowStage, ...]
     class_gaps: str = ""
+    original_rows: Index | None = None
 
     @property
     def schema(self) -> Schema:
@@ -109,6 +111,11 @@ class Cohort(Memoized):
         for values in (sample.y, sample.x.values, *design, *extra_values):
             digest.update(b"-" if values is None else np.ascontiguousarray(values, "<f8").data)
         return digest.hexdigest()
+
+    def read_people(self) -> Index | None:
+        """Return each row's person code, or None unless a value of `id` is repeated."""
+        roles = attrs.evolve(self.roles, cluster=None)
+        return _read_clusters(self.frame, roles, self.rows, self.sample.strata)
 
     def select(self, predictors: Sequence[str]) -> Self:
         """Return the same rows with only these predictors."""

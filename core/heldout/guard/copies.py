@@ -41,7 +41,9 @@ def group_copies(cohort: Cohort, *extra_values: Array) -> tuple[Cohort, list[Not
     if sample.strata is not None:
         keys = combine_hashes(keys, sample.strata.astype(np.uint64))
     _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
-    units = sample.units
+    original_rows = np.arange(len(cohort.frame))
+    original_rows[cohort.rows] = cohort.rows[first[copy_of]]
+    cohort, units = attrs.evolve(cohort, original_rows=original_rows), sample.units
     cluster = _merge_units(units, units[first[copy_of]])
     if cluster.max() == units.max():
         return cohort, []
@@ -52,6 +54,18 @@ def group_copies(cohort: Cohort, *extra_values: Array) -> tuple[Cohort, list[Not
     return attrs.evolve(cohort, sample=attrs.evolve(sample, cluster=cluster)), [
         Note("data", "reuse", text)
     ]
+
+
+def find_units_within_clusters(cohort: Cohort) -> Index | None:
+    """Return `Sample.cluster` as it would be without the `cluster` role: people and copies."""
+    people = cohort.read_people()
+    if cohort.original_rows is None:
+        return people
+    _, first, copy_of = np.unique(
+        cohort.original_rows[cohort.rows], return_index=True, return_inverse=True
+    )
+    units = np.arange(len(cohort.rows)) if people is None else people
+    return _merge_units(units, units[first[copy_of]])
 
 
 def _identify_copies(cohort: Cohort, extra_values: Sequence[Array]) -> Hashes | None:

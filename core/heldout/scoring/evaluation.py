@@ -102,13 +102,26 @@ class Evaluation:
         )
 
     def _score_table(self, metrics: Sequence[LabelledPlugin[Metric]]) -> ScoreSet:
-        evaluator, replicates = self.evaluator, self.evaluator.replicates
-        indices = [None, *(np.flatnonzero(group.members) for group in evaluator.groups)]
+        evaluator = self.evaluator
+        # A group that is one cluster does not vary when whole clusters are resampled.
+        clusters = [group for group in evaluator.groups if group.by == evaluator.cluster_column]
+        others = [group for group in evaluator.groups if group.by != evaluator.cluster_column]
+        scores = self._score_groups(metrics, [None, *others])
+        if clusters:
+            within = Evaluation(evaluator.condition_on_clusters(), self.learners)
+            scores |= within._score_groups(metrics, clusters)
+        return ScoreSet(scores[None], {group: scores[group] for group in evaluator.groups})
+
+    def _score_groups(
+        self, metrics: Sequence[LabelledPlugin[Metric]], groups: Sequence[Group | None]
+    ) -> dict[Group | None, ViewScores]:
+        """Score `groups` under one set of replicates. None stands for all the rows."""
+        evaluator, replicates, by_group = self.evaluator, self.evaluator.replicates, []
+        indices = [None if group is None else np.flatnonzero(group.members) for group in groups]
         with limit_threads(), allow_threads(evaluator.context.worker_count):
-            by_group = [self._score_group(metrics, None, len(evaluator.repeats))]
-            for group, rows in zip(evaluator.groups, indices[1:], strict=True):
+            for group, rows in zip(groups, indices, strict=True):
                 # Each repeat has its own imputations, and the groups are those of the first.
-                repeat_count = 1 if group.is_imputed else len(evaluator.repeats)
+                repeat_count = 1 if group and group.is_imputed else len(evaluator.repeats)
                 by_group.append(self._score_group(metrics, rows, repeat_count))
         flattened = [
             [
@@ -125,7 +138,7 @@ class Evaluation:
             )
             with limit_threads(), allow_threads(evaluator.context.worker_count):
                 self._measure_fold_changes(indices, by_group)
-        return ScoreSet(by_group[0], dict(zip(evaluator.groups, by_group[1:], strict=True)))
+        return dict(zip(groups, by_group, strict=True))
 
     @property
     def successes(self) -> dict[str, HeldOut]:

@@ -20,6 +20,7 @@ from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates, bind_resampler
 from heldout.execution.seeds import Stream
 from heldout.fitted.prediction_table import read_identifiers
+from heldout.guard.copies import find_units_within_clusters
 from heldout.imputation.imputations import Imputations
 from heldout.imputation.multiple import complete_groups
 from heldout.registry.resolution import Spec, resolve_all, resolve_matching
@@ -43,6 +44,8 @@ class Evaluator:
         report_metrics: The metrics of the `overall` and `marginal` tables.
         site_columns: The columns whose groups are a sample of sites: held out, or the clusters.
         held_out_columns: Those of them whose groups the splitter held out.
+        cluster_column: The `cluster` column, if it also defines groups.
+        within_cluster_units: The sampling units of those groups, or None if they are the rows.
         markers: The predictions that are scores and not probabilities, by label.
         imputations: Under multiple imputation, the completed predictors and `by` columns.
         observed_groups: The groups before that. `groups` are those of the first imputation.
@@ -61,6 +64,8 @@ class Evaluator:
     context: RunContext
     site_columns: Sequence[str]
     held_out_columns: Collection[str]
+    cluster_column: str | None = None
+    within_cluster_units: Index | None = None
     markers: Mapping[str, Marker] = attrs.field(factory=dict)
     imputations: Imputations | None = None
     observed_groups: Sequence[Group] = ()
@@ -73,6 +78,12 @@ class Evaluator:
     def threshold(self) -> float | None:
         """The user's one threshold. Several are applied by their own views."""
         return self.thresholds[0] if len(self.thresholds) == 1 else None
+
+    def condition_on_clusters(self) -> Evaluator:
+        """Return the evaluator that holds the clusters fixed, and resamples the units in them."""
+        sample = attrs.evolve(self.sample, cluster=self.within_cluster_units)
+        replicates = self.replicates and attrs.evolve(self.replicates, sample=sample, cohort=sample)
+        return attrs.evolve(self, sample=sample, replicates=replicates)
 
     def select_imputation(self, index: int) -> Evaluator:
         """Return the evaluator of one completed table, with its share of the replicates."""
@@ -126,6 +137,8 @@ class Evaluator:
         groups = {(g.by, g.label): g for g in (*read_groups(cohort, by, indices), *test_set.groups)}
         observed, imputations = list(groups.values()), test_set.imputations
         sites = {group.by for group in test_set.groups} | {cohort.roles.cluster}
+        has_cluster_groups = any(column == cohort.roles.cluster for column, _ in groups)
+        units = find_units_within_clusters(cohort) if has_cluster_groups else None
         return cls(
             sample=sample,
             rows=cohort.rows[indices],
@@ -137,6 +150,8 @@ class Evaluator:
             observed_groups=observed,
             site_columns=list(dict.fromkeys(column for column, _ in groups if column in sites)),
             held_out_columns={group.by for group in test_set.groups},
+            cluster_column=cohort.roles.cluster if has_cluster_groups else None,
+            within_cluster_units=None if units is None else units[indices],
             thresholds=thresholds,
             metrics=resolved,
             report_metrics=list({metric.label: metric for metric in (*tabulated, *named)}.values()),

@@ -225,7 +225,9 @@ def resample_scores(
     table = np.full((len(resampled), len(replicates)), np.nan)
     for score, row in zip(resampled, table, strict=True):
         score.replicates = row
-    group_indices, whole = [indices for indices, _ in groups], groups[0][1]
+    group_indices = [indices for indices, _ in groups]
+    # The scores of all the rows, if they are given, hold every group's inputs.
+    whole = groups[0][1] if group_indices[0] is None else resampled
     inputs = list(
         map(_get_inputs, dict.fromkeys(rows for score in whole for rows in score.repeats))
     )

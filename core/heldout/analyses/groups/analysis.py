@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
@@ -63,10 +63,11 @@ class Groups(Analysis):
                     tables["subgroups"], by_group, view.outcome, pooled
                 )
             parts.append(view.label_tables(tables))
+        settings: dict[str, Any] = {"by": list(counts), "sites": list(run.evaluator.site_columns)}
+        if run.evaluator.cluster_column is not None and not run.is_development:
+            settings["within_clusters"] = run.evaluator.cluster_column
         return AnalysisOutput(
-            tables=concatenate_tables(parts),
-            failures=scores.list_failures(),
-            settings={"by": list(counts), "sites": list(run.evaluator.site_columns)},
+            tables=concatenate_tables(parts), failures=scores.list_failures(), settings=settings
         )
 
     @classmethod
@@ -75,7 +76,10 @@ class Groups(Analysis):
             return None
         is_pooled = len(view.tables["pooled"]) > 0
         methods = [f"Scores were also computed by {format_list(view.study['by'], max_count=40)}."]
-        if is_pooled:
+        if (column := view.study.get("within_clusters")) and view.study["resampler"] is not None:
+            methods.append(f"The intervals for each {column} are from resamples within it.")
+        has_estimates = bool(view.tables["pooled"]["estimate"].notna().any())
+        if has_estimates:
             methods.append(
                 "They were pooled over the groups by a random-effects model (REML), with "
                 "Hartung-Knapp limits."
@@ -85,7 +89,7 @@ class Groups(Analysis):
             findings=_describe_heterogeneity(view),
             blocks=_build_blocks(view),
             methods=methods,
-            checklist=["23a (subgroups)", *["12d, 23b"] * is_pooled],
+            checklist=["23a (subgroups)", *["12d, 23b"] * has_estimates],
         )
 
 

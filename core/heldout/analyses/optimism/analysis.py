@@ -136,7 +136,11 @@ class Optimism(Analysis):
             if imputations := impute_sample(cohort.sample, seed, 1, groups, "the analysed rows"):
                 groups = complete_groups(groups, imputations, 0)
             return attrs.evolve(
-                evaluator, repeats=test_set.repeats, imputations=imputations, groups=groups
+                evaluator,
+                repeats=test_set.repeats,
+                imputations=imputations,
+                groups=groups,
+                cluster_column=None,  # the refits resample whole clusters for every group
             )
         evaluator = Evaluator.create(
             attrs.evolve(test_set, imputations=impute_cohort(cohort, (), seed)),

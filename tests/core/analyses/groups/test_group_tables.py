@@ -134,6 +134,40 @@ def test_heterogeneity_is_a_finding(survival):
     assert " ".join(str(result).split()).count("varies by site") == 1
 
 
+@pytest.mark.parametrize("design", ["rows", "people", "copies", "survival"])
+def test_sites_that_are_clusters_are_resampled_within(design):
+    data = simulate_sites([-0.8, -0.4, 0, 0.4, 0.8], row_count=100)
+    data = pd.concat([data, data], ignore_index=True) if design == "copies" else data
+    settings = {"metrics": ["auc", "oe_ratio"], "resampler": make_bootstrap(50), "n_jobs": 1}
+    if design == "people":
+        data, settings["id"] = data.assign(person=np.arange(len(data)) // 2), "person"
+    if design == "survival":
+        settings |= {"time": "time", "horizon": 1.8}
+    actual = evaluate_sites(data, cluster="site", **settings)
+    expected = evaluate_sites(data, **settings)
+    for name in ("subgroups", "group_contrasts", "pooled"):
+        pd.testing.assert_frame_equal(getattr(actual, name), getattr(expected, name))
+    assert actual.pooled.prediction_lower.notna().all()
+    overall = heldout.evaluate(data, outcome="y", predictions="p", cluster="site", **settings)
+    pd.testing.assert_frame_equal(actual.metrics, overall.metrics)
+
+
+def test_held_out_clusters_have_binomial_standard_errors():
+    data = simulate_sites([-0.8, -0.4, 0, 0.4, 0.8])
+    result = heldout.Assessment(
+        outcome="y",
+        predictors=["p"],
+        learners=["logistic"],
+        cluster="site",
+        splitter={"name": "leave_group_out", "column": "site"},
+        metrics=["event_rate", "oe_ratio"],
+        resampler=make_bootstrap(400),
+    ).run(data, n_jobs=1)
+    rates = result.subgroups.query("metric == 'event_rate'")
+    np.testing.assert_allclose(rates.se, data.groupby("site").y.sem(), rtol=0.12)
+    assert "In a new group, expect" in " ".join(str(result).split())
+
+
 def test_few_groups_are_pooled_only_when_they_are_held_out():
     assert evaluate_sites(simulate_sites([0, 0, 0, 0])).pooled.empty
     result = run_study(
