@@ -11,6 +11,7 @@ from heldout.data.cohort import Cohort
 from heldout.data.table import ColumnNames, get_column
 from heldout.errors import DataError
 
+MISSING_LABEL = "(missing)"
 _MAX_GROUP_COUNT = 200
 
 
@@ -36,7 +37,7 @@ def read_groups(cohort: Cohort, by: Sequence[str], row_indices: Index) -> list[G
         distinct_codes = np.unique(codes)
         check_group_count(name, len(distinct_codes))
         for code in distinct_codes:
-            label = str(cells.get_label(code)) if np.isfinite(code) else "(missing)"
+            label = str(cells.get_label(code)) if np.isfinite(code) else MISSING_LABEL
             groups.append(Group(name, label, codes == code))
     return groups
 

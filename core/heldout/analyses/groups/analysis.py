@@ -1,6 +1,5 @@
 """The scores within groups, and how much they differ."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from heldout.analyses.groups.tables import (
     GROUP_CONTRAST_COLUMNS,
     build_group_contrasts_table,
     build_pooled_table,
+    select_pooled_groups,
 )
 from heldout.analyses.output import AnalysisOutput, concatenate_tables
 from heldout.analyses.view import ResultView
@@ -51,19 +51,18 @@ class Groups(Analysis):
 
     def run(self, context: AnalysisContext) -> AnalysisOutput:
         run, parts = context._run, []
-        counts, scores = Counter(group.by for group in run.evaluator.groups), run.scores
-        pooled = {by for by, count in counts.items() if count >= MIN_POOLED_GROUP_COUNT}
-        pooled.update(run.evaluator.held_out_columns)
+        by, scores = list(dict.fromkeys(group.by for group in run.evaluator.groups)), run.scores
+        pooled = select_pooled_groups(run.evaluator.groups, run.evaluator.held_out_columns)
         for view in (view for view in scores.overall if view.is_primary):
             tables = {"subgroups": build_subgroups_table(run.evaluation, scores, view)}
-            if counts:
+            if by:
                 by_group = {group: by_view[view] for group, by_view in scores.by_group.items()}
                 tables["group_contrasts"] = build_group_contrasts_table(by_group)
                 tables["pooled"] = build_pooled_table(
-                    tables["subgroups"], by_group, view.outcome, pooled
+                    tables["subgroups"], {group: by_group[group] for group in pooled}, view.outcome
                 )
             parts.append(view.label_tables(tables))
-        settings: dict[str, Any] = {"by": list(counts), "sites": list(run.evaluator.site_columns)}
+        settings: dict[str, Any] = {"by": by, "sites": list(run.evaluator.site_columns)}
         if run.evaluator.cluster_column is not None and not run.is_development:
             settings["within_clusters"] = run.evaluator.cluster_column
         return AnalysisOutput(
@@ -76,14 +75,14 @@ class Groups(Analysis):
             return None
         is_pooled = len(view.tables["pooled"]) > 0
         methods = [f"Scores were also computed by {format_list(view.study['by'], max_count=40)}."]
-        if (column := view.study.get("within_clusters")) and view.study["resampler"] is not None:
-            methods.append(f"The intervals for each {column} are from resamples within it.")
         has_estimates = bool(view.tables["pooled"]["estimate"].notna().any())
         if has_estimates:
             methods.append(
                 "They were pooled over the groups by a random-effects model (REML), with "
                 "Hartung-Knapp limits."
             )
+        if (column := view.study.get("within_clusters")) and view.study["resampler"] is not None:
+            methods.append(f"The intervals for each {column} are from resamples within it.")
         return Section(
             figures={"pooled": Plot(_CAPTION, lambda: plot_pooled(view))} if is_pooled else {},
             findings=_describe_heterogeneity(view),

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from heldout.analyses.groups.pooling import select_sites
 from heldout.analyses.view import ResultView
+from heldout.data.groups import MISSING_LABEL
 from heldout.reporting import canvas, facets
 from heldout.reporting.canvas import GREY, get_colour
 from heldout.reporting.forest import draw_numbers, set_row_labels
@@ -18,6 +19,7 @@ _MAX_POOLED_GROUPS = 40
 def plot_pooled(view: ResultView) -> Figure:
     """Plot a forest for each grouping column, learner and leading metric."""
     pooled, subgroups = view.tables["pooled"], view.tables["subgroups"]
+    subgroups = subgroups[subgroups["group"] != MISSING_LABEL]
     names_by_direction: dict[object, str] = {}  # such as discrimination, then calibration
     for name in dict.fromkeys([*view.headline, *pooled["metric"]]):
         if pooled.loc[pooled["metric"] == name, "estimate"].notna().any():

@@ -1,14 +1,19 @@
 """The tables that compare groups: `group_contrasts` and `pooled`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from heldout.analyses.groups.pooling import POOLED_COLUMNS, is_poolable, pool_estimates
+from heldout.analyses.groups.pooling import (
+    MIN_POOLED_GROUP_COUNT,
+    POOLED_COLUMNS,
+    is_poolable,
+    pool_estimates,
+)
 from heldout.contracts.outcome_type import OutcomeType
-from heldout.data.groups import Group
+from heldout.data.groups import MISSING_LABEL, Group
 from heldout.scoring.score_intervals import compute_interval
 from heldout.scoring.scores import MIN_EVENT_COUNT, Score
 from heldout.scoring.tables import tabulate_intervals
@@ -43,15 +48,22 @@ def build_group_contrasts_table(scores: GroupScores) -> pd.DataFrame:
     return tabulate_intervals(rows, GROUP_CONTRAST_COLUMNS)
 
 
+def select_pooled_groups(groups: Sequence[Group], held_out_columns: Collection[str]) -> list[Group]:
+    """Return the groups that are a sample of sites. Rows that lack a value are not a site."""
+    groups = [group for group in groups if group.label != MISSING_LABEL]
+    counts = Counter(group.by for group in groups)
+    return [g for g in groups if g.by in held_out_columns or counts[g.by] >= MIN_POOLED_GROUP_COUNT]
+
+
 def build_pooled_table(
-    subgroups: pd.DataFrame, scores: GroupScores, outcome: OutcomeType, columns: Collection[str]
+    subgroups: pd.DataFrame, scores: GroupScores, outcome: OutcomeType
 ) -> pd.DataFrame:
-    """Pool the `subgroups` table over the groups of each of `columns`."""
+    """Pool the `subgroups` table over the groups in `scores`, column by column."""
     keys = subgroups[["learner", "by", "metric", "group"]].itertuples(index=False, name=None)
     inputs = subgroups[["estimate", "se", "lower", "upper", "n"]].to_numpy(np.float64, copy=True)
     indices = {key: index for index, key in enumerate(keys)}
     is_sparse, members = np.zeros(len(subgroups), bool), defaultdict(list)
-    for group in (group for group in scores if group.by in columns):
+    for group in scores:
         for learner, learner_scores in scores[group].items():
             for score in (s for s in learner_scores if is_poolable(s.metric.plugin)):
                 key = learner, group.by, score.metric.label

@@ -179,6 +179,19 @@ def test_few_groups_are_pooled_only_when_they_are_held_out():
     assert result.pooled.group_count.tolist() == [3]
 
 
+def test_missing_values_are_not_a_pooled_group():
+    data = simulate_sites([0, 0, 0, 0, 0, 2], row_count=150)
+    settings = {"metrics": "oe_ratio", "resampler": make_bootstrap(50)}
+    data["site"] = data["site"].where(data["site"] < 5)
+    result = evaluate_sites(data, **settings)
+    assert "(missing)" in result.subgroups.group.tolist()
+    (row,) = result.pooled.itertuples()
+    known = data.dropna()
+    assert row.group_count == 5
+    assert row.estimate == pytest.approx(known.y.sum() / known.p.sum(), rel=0.05)
+    assert evaluate_sites(data[data["site"] != 0], **settings).pooled.empty
+
+
 def test_contrasts_are_against_the_largest_group():
     data = simulate_sites([0, 0, 0.8])
     contrasts = evaluate_sites(data).group_contrasts
