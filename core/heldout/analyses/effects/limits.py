@@ -13,6 +13,8 @@ from heldout.stats.rubin import widen_interval
 from heldout.stats.survey import SurveyDesign
 
 _RISK_PAIRS = np.indices((51, 51)).reshape(2, -1).T / 50
+_ROUNDING_ERROR = 1e-9
+_CLIPPED_NOTE = "an estimated risk was outside 0 to 1, and is set to the nearer bound"
 _SPANNED_NOTE = "the limits are widened to span those of aipw, so the estimate may be off centre"
 
 
@@ -34,16 +36,22 @@ class Effect:
 def estimate_effect(
     estimand: Estimand, means: ScenarioMeans, design: SurveyDesign, is_risk: bool = False
 ) -> Effect:
-    """Apply `estimand` to `means`, which lie in [0, 1] if `is_risk`.
+    """Apply `estimand` to `means`, which are clipped to [0, 1] if `is_risk`.
 
     `design` is that of the rows that were averaged.
     """
     if np.isnan(means.estimates).any():
         return Effect()
+    # An aipw mean can be out of range, and the nearest bound is then closer to any true risk.
+    if is_risk and (abs(means.estimates - 0.5) > 0.5 + _ROUNDING_ERROR).any():
+        clipped = attrs.evolve(means, estimates=means.estimates.clip(0, 1))
+        effect = estimate_effect(estimand, clipped, design, is_risk)
+        if estimand.ratio and effect.estimate == 0:
+            effect = Effect(note=_describe_undefined(clipped))
+        return attrs.evolve(effect, note=join_notes(effect.note, _CLIPPED_NOTE))
     values = _apply_estimand(estimand, np.vstack([means.estimates, means.refits]))
-    estimate, note = float(values[0]), ""
-    if np.isnan(estimate):
-        note = f"undefined at means of {format_list(f'{mean:g}' for mean in means.estimates)}"
+    estimate = float(values[0])
+    note = _describe_undefined(means) if np.isnan(estimate) else ""
     if estimand.base_estimand is not None:
         base = estimate_effect(estimand.base_estimand, means, design, is_risk)
         return _transform_effect(estimand, base, Effect(estimate, note=note))
@@ -74,6 +82,10 @@ def estimate_effect(
     )
 
 
+def _describe_undefined(means: ScenarioMeans) -> str:
+    return f"undefined at means of {format_list(f'{mean:.3g}' for mean in means.estimates)}"
+
+
 def _apply_estimand(estimand: Estimand, means: Array) -> Array:
     """Return the estimand for each row of `means`, with NaN where it is not finite.
 
@@ -99,7 +111,7 @@ def _clip_risk_limits(
     if estimand.ratio or np.isnan(values := _apply_estimand(estimand, _RISK_PAIRS)).any():
         return interval
     low, high = (-np.ptp(values), np.ptp(values)) if is_contrast else (values.min(), values.max())
-    # An aipw estimate can itself be out of range.
+    # The grid can miss an extreme of the estimand.
     lower, upper = np.clip(
         [interval.lower, interval.upper], min(low, estimate), max(high, estimate)
     )
