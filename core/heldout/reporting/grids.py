@@ -33,10 +33,11 @@ def pivot_estimates(
     groups = [table[key] for key in (scale_key, "outcome") if key in table]
     magnitudes = values.where(np.isfinite(values)).abs()
     scale = magnitudes["estimate"].groupby(groups).transform("max").replace(0, np.nan)
+    # Estimates that are all 0 do not show that the quantity is a count.
+    is_count = (table["estimate"].fillna(0) % 1 == 0).groupby(groups).transform("all") & (scale > 1)
     scale = scale.fillna(magnitudes.max(axis="columns").groupby(groups).transform("max"))
     if "scale" in table:
         scale = scale.mask(table["scale"] > scale, table["scale"])
-    is_count = (table["estimate"].fillna(0) % 1 == 0).groupby(groups).transform("all") & (scale > 1)
     scale = scale.mask(is_count, 1e9).where(is_count | (scale > 0), 0.5)
     cells = [format_estimate(*row) for row in values.assign(scale=scale).to_numpy()]
     header = list(table[column_key].unique())

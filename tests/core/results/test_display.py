@@ -12,6 +12,8 @@ import heldout
 from heldout.analyses.diagnostics.calibration_plot import _compute_group_limits
 from heldout.registry.descriptions import get_title
 from heldout.registry.registry import get_registry
+from heldout.reporting.grids import pivot_estimates
+from heldout.reporting.titles import Titles
 from tests.support import REFERENCE, make_bootstrap, run_study, simulate_cohort
 
 
@@ -112,6 +114,16 @@ def test_figures_print_their_numbers(result):
     assert f"{pooled.estimate:.3f} ({pooled.lower:.3f}, {pooled.upper:.3f})" in texts
     lines = result.plot("decision_curve").axes[0].lines
     assert [line.get_xdata()[0] for line in lines[-2:]] == [0.2, 0.4]
+
+
+@pytest.mark.parametrize(
+    ("estimate", "expected"),
+    [(0, "0.000 (-3.314, 6.765)"), (np.nan, "(-3.314, 6.765)"), (2, "2 (-3, 7)")],
+)
+def test_only_counts_are_rounded_to_integers(estimate, expected):
+    row = {"group": "a", "metric": "m", "estimate": estimate, "lower": -3.314, "upper": 6.765}
+    grid = pivot_estimates(pd.DataFrame([row]), ["group"], "metric", "metric", Titles({}))
+    assert grid.rows == [["a", expected]]
 
 
 def test_group_limits_are_wilson_limits():
