@@ -34,8 +34,8 @@ from heldout.reporting.grids import (
 _SD_COLUMNS = ("sd_unexposed", "sd_exposed", "sd_difference", "instability")
 # With more, one learner's other tables would displace the comparison of them all.
 _MAX_DETAILED_LEARNERS = 2
-# Enough for the default estimands, however little room the summary has.
-_MIN_SUMMARY_ROWS = 4
+# A table of up to this many rows is printed whole, since the user asked for each of them.
+_MIN_SUMMARY_ROWS = 8
 
 
 def build_blocks(view: ResultView) -> Iterator[Block]:
@@ -76,7 +76,8 @@ def build_summary_tables(view: ResultView, max_row_count: int) -> Iterator[Block
         "learner", key=lambda s: pd.Index(s.unique()).get_indexer(s), kind="stable"
     )
     keys = ["learner"] * (len(view.learners) > 1 or level is not None)
-    yield from _pivot_estimators(view, rows, keys, max_row_count)
+    level_count = min(rows["level"].nunique(), _MIN_SUMMARY_ROWS)
+    yield from _pivot_estimators(view, rows, keys, max(max_row_count, level_count))
     yield f"The effects describe {describe_population(study, level)}."
     for footnotes in build_footnotes(rows.assign(estimator=_get_titles(view, rows)), "estimator"):
         yield truncate_list(footnotes.items, max(max_row_count // 4, 1), "in `effects`")
