@@ -1,7 +1,9 @@
 """The coordinates of the worm plot, the coverage plot and the centile chart."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from heldout.contracts.scored import Scored
 from heldout.data.features import Features
 from heldout.data.groups import Group
 from heldout.distributions.continuous import compute_normal_log_density
+from heldout.distributions.outcome_scale import OutcomeScale
 from heldout.errors import format_list
 from heldout.stats.significance import compute_effective_size
 from heldout.stats.splines import build_natural_spline
@@ -22,6 +25,11 @@ _REQUIRED_CENTILES = {3, 97}  # the chart's default range
 _MAX_POINTS, _MAX_TOTAL_POINTS = 900, 1800
 _MAX_BY_PANELS, _MAX_FACTOR_PANELS = 6, 4
 _MIN_VALUES = 5  # a number with fewer distinct values is a factor
+# Predictions have no sampling noise, so their curves take more knots than a smooth of outcomes.
+_ROWS_PER_KNOT = 20
+_POSITIVE_TRANSFORMS: Final = ("sqrt", "log")
+
+type _Transform = Callable[[Array], Array]
 
 
 def build_quantile_table(rows: Scored) -> pd.DataFrame:
@@ -52,7 +60,8 @@ def build_centile_table(
     """Return `centiles` along the numeric predictor that explains them best, if there is one.
 
     There is a set of curves for each group. Where other predictors vary within a group, the curves
-    hold them at their means, and each outcome is moved so that it keeps its centile.
+    hold them at their means, on the scale where their effects are most nearly additive, and each
+    outcome is moved so that it keeps its centile.
     """
     indices = _select_evenly(np.arange(len(rows)), _MAX_POINTS)
     covariates = {
@@ -62,9 +71,10 @@ def build_centile_table(
     }
     if rows.distribution is None or not covariates:
         return {}
-    medians = rows.distribution.take(indices).point
-    name = min(covariates, key=lambda name: _compute_misfit(covariates[name][indices], medians))
-    panels = _list_panels(x, groups, indices, medians)
+    # Ranks of the medians keep a few extreme predictions from selecting the axis and the panels.
+    ranks = pd.Series(rows.distribution.take(indices).point).rank().to_numpy()
+    name = min(covariates, key=lambda name: _compute_misfit(covariates[name][indices], ranks))
+    panels = _list_panels(x, groups, indices, ranks)
     tables = [
         _build_panel(rows, x, name, members, min(_MAX_POINTS, _MAX_TOTAL_POINTS // len(panels)))
         for members in (np.flatnonzero(m & ~np.isnan(covariates[name])) for m in panels.values())
@@ -74,7 +84,7 @@ def build_centile_table(
 
 
 def _list_panels(
-    x: Features, groups: Sequence[Group], indices: Index, medians: Array
+    x: Features, groups: Sequence[Group], indices: Index, ranks: Array
 ) -> dict[str, Mask]:
     """Use the first `by` column or, failing that, the small factors that matter most."""
     first = [group for group in groups if group.by == groups[0].by]
@@ -85,7 +95,7 @@ def _list_panels(
         for column, values in zip(x.columns, x.values.T, strict=True)
         if 1 < len(np.unique(values)) < _MIN_VALUES
     ]
-    factors.sort(key=lambda factor: _compute_misfit(factor[1][indices], medians))
+    factors.sort(key=lambda factor: _compute_misfit(factor[1][indices], ranks))
     panels = {"": np.ones(len(x), dtype=bool)}
     for column, values in factors:
         if len(panels) * len(codes := np.unique(values)) <= _MAX_FACTOR_PANELS:
@@ -120,15 +130,46 @@ def _build_panel(
     # Each fold has its own model, so cross-fitted curves are smoothed too.
     if others or np.ptp(rows.fold[indices]) > 0:
         design = _encode_all_levels(x.take(indices).select(others))
-        curves = np.sort(_fit_spline(values[indices], curves, design), axis=1)
-    if others:
-        observed = _interpolate_outcomes(centiles, curves, rows.z[indices])
+        transform, invert = _select_scale(values[indices], curves, design)
+        scaled = np.sort(_fit_spline(values[indices], transform(curves), design)[0], axis=1)
+        support = prediction.quantile(0).min(), prediction.quantile(1).max()
+        curves = invert(scaled).clip(*support)
+        if others:
+            moved = _interpolate_outcomes(centiles, scaled, rows.z[indices])
+            observed = invert(moved).clip(*support)
     columns = {f"centile_{c:g}": curve for c, curve in zip(centiles, curves.T, strict=True)}
     return pd.DataFrame(
         {"covariate": name, "value": values[indices], "observed": observed}
         | {"group": "", "adjusted_for": format_list(others, max_count=4), "n": len(members)}
         | columns
     )
+
+
+def _select_scale(x: Array, curves: Array, others: Array) -> tuple[_Transform, _Transform]:
+    """Return the transform, and its inverse, under which an additive fit best reproduces `curves`.
+
+    Errors are measured in normal scores of the pooled `curves`, so that neither the outcome's
+    scale nor a few extreme rows decide. Those scores are also the candidate for any other scale.
+    """
+    values, counts = np.unique(curves, return_counts=True)
+    scores = scipy.special.ndtri((counts.cumsum() - counts / 2) / curves.size)
+    to_scores = partial(np.interp, xp=values, fp=scores)
+    scales: list[tuple[_Transform, _Transform]] = [
+        (np.asarray, np.asarray),
+        (to_scores, partial(np.interp, xp=scores, fp=values)),
+    ]
+    if values[0] >= 0 and values[-1] > 0:
+        start = float(values[values > 0][0])
+        for name in _POSITIVE_TRANSFORMS:
+            candidate = OutcomeScale(name, 0.0, np.inf, start, float(values[-1]))
+            scales.append((candidate.apply, candidate.invert))
+
+    def compute_error(scale: tuple[_Transform, _Transform]) -> float:
+        transform, invert = scale
+        smooth, effects = _fit_spline(x, transform(curves), others)
+        return float(np.abs(to_scores(invert(smooth + effects)) - to_scores(curves)).mean())
+
+    return min(scales, key=compute_error)
 
 
 def _encode_all_levels(x: Features) -> Array:
@@ -157,13 +198,14 @@ def _compute_misfit(x: Array, values: Array) -> float:
     """Return the residual sum of squares of a smooth. A row without `x` gets the overall mean."""
     fitted, present = np.full(len(x), values.mean()), np.isfinite(x)
     if present.any():
-        fitted[present] = _fit_spline(x[present], values[present])
+        fitted[present] = _fit_spline(x[present], values[present])[0]
     return float(np.sum((values - fitted) ** 2))
 
 
-def _fit_spline(x: Array, values: Array, others: Array | None = None) -> Array:
-    """Return a smooth of `values` along `x`, with the columns `others` held at their means."""
-    knots = np.unique(np.quantile(x, np.linspace(0, 1, int(np.clip(len(x) // 50, 3, 12)))))
+def _fit_spline(x: Array, values: Array, others: Array | None = None) -> tuple[Array, Array]:
+    """Return a smooth of `values` along `x` with `others` at their means, and their effects."""
+    knot_count = int(np.clip(len(x) // _ROWS_PER_KNOT, 3, 12))
+    knots = np.unique(np.quantile(x, np.linspace(0, 1, knot_count)))
     basis = build_natural_spline(x, knots) if len(knots) > 1 else np.ones((len(x), 1))
     masked = np.ma.masked_invalid(np.empty((len(x), 0)) if others is None else others)
     standardized = np.ma.filled((masked - masked.mean(axis=0)) / masked.std(axis=0), 0)
@@ -171,4 +213,4 @@ def _fit_spline(x: Array, values: Array, others: Array | None = None) -> Array:
     # A light ridge leaves to the spline whatever the other columns cannot be told apart from.
     ridge = np.diag(np.arange(design.shape[1]) >= basis.shape[1])
     coefficients = np.linalg.lstsq(design.T @ design + ridge, design.T @ values)[0]
-    return np.asarray(basis @ coefficients[: basis.shape[1]])
+    return basis @ coefficients[: basis.shape[1]], standardized @ coefficients[basis.shape[1] :]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 
 import heldout
 
@@ -59,3 +60,29 @@ def test_adjusted_centiles_do_not_depend_on_the_reference_level():
         return heldout.assess(fit, test[:60]).centiles["centile_50"]
 
     np.testing.assert_allclose(compute_medians([*"abcde"]), compute_medians([*"edcba"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "invert", "tolerance"),
+    [
+        ({"transform": "log"}, np.exp, 0.05),
+        ({"transform": "sqrt"}, lambda latent: (latent + 6) ** 2, 0.05),
+        ({"transform": "logit", "bounds": [0, 1]}, scipy.special.expit, 0.3),
+    ],
+)
+def test_adjusted_centiles_are_the_predictions_on_any_scale(options, invert, tolerance):
+    training, test = (
+        data.assign(y=invert(data.y / 3 - 4)) for data in map(simulate_growth, (0, 1))
+    )
+    learner = {"name": "gaussian", "sd": [], "knots": 2, **options}
+    fit = heldout.fit(learner, training, outcome="y", predictors=["age", "dose"])
+    report = heldout.assess(fit, test, n_jobs=1)
+    table = report.centiles
+    assert set(table["covariate"]) == {"age"}
+    expected = fit.predict(pd.DataFrame({"age": table["value"], "dose": test.dose.mean()}))
+    for centile in (3, 50, 97):
+        z = expected.z(table[f"centile_{centile}"].to_numpy())
+        np.testing.assert_allclose(z, scipy.special.ndtri(centile / 100), atol=tolerance)
+    assert np.isfinite(expected.z(table["observed"].to_numpy())).all()  # within the support
+    below_count = (table["observed"] < table["centile_10"]).sum()
+    assert below_count == (report.scores["centile"] < 0.1).sum()
