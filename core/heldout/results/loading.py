@@ -41,6 +41,11 @@ def load(folder: str | os.PathLike[str]) -> Any:
             or the format is that of a later release.
     """
     directory = Path(folder)
+    if directory.is_file():
+        raise HeldoutError(
+            f"{str(directory)!r} is a file, and `load` reads the directory of a result. For a "
+            "saved fit, use heldout.load_fit."
+        )
     try:
         return _build_container(directory, read_manifest(directory))
     except KeyError as error:

@@ -46,7 +46,7 @@ def plot_centiles(
         along: The numeric predictor on the x-axis. By default, the first.
         by: Factors whose levels each get a panel. By default, those that make up to four panels.
         at: The values of other predictors, as in {"site": "Leiden"}. By default a factor is
-            averaged over, and a number is at the middle of its range. The figure says which.
+            averaged over, and a number is at its training median. The figure says which.
         centiles: The curves, from 0.1 to 99.9.
 
     Returns:
@@ -133,7 +133,11 @@ class _Layout:
         averaged = [
             name for name in others if model.get_factor(name) or name in model.group_columns
         ]
-        fixed: dict[str, Label] = {n: float(f"{sum(r) / 2:.4g}") for n, r in ranges.items()}
+        fixed: dict[str, Label] = {
+            column.name: float(f"{known.get_centre(index):.4g}")
+            for index, column in enumerate(model.schema.columns)
+            if column.name in ranges
+        }
         fixed |= {name: free[name].get_label(0) for name in others if name not in averaged}
         del fixed[along]
         return cls(Column(along), ranges[along], panel_factors, fixed | dict(at), averaged)

@@ -59,3 +59,18 @@ def test_small_group_is_shaded_beyond_its_range_and_drawn_like_the_others():
         bottom, top = panel.get_ylim()
         assert len(panel.texts) == 7
         assert all(bottom < label.get_position()[1] < top for label in panel.texts)
+
+
+def test_other_numeric_predictor_is_at_its_training_median(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"age": rng.uniform(0, 20, 101), "dose": rng.lognormal(size=101).round(2)})
+    data["y"] = data.age + data.dose + rng.normal(size=101)
+    heldout.fit("linear", data, outcome="y", predictors=["age", "dose"]).save(tmp_path / "fit")
+    fit = heldout.load_fit(tmp_path / "fit")
+    figure = heldout.plot_centiles(fit, centiles=[50])
+    assert f"at dose = {data.dose.median()}." in figure.get_suptitle()
+    ages, actual = figure.axes[0].lines[0].get_data()
+    grid = pd.DataFrame({"age": ages, "dose": data.dose.median()})
+    np.testing.assert_allclose(actual, fit.predict(grid).point)
+    with pytest.raises(heldout.HeldoutError, match=r"use heldout\.load_fit"):
+        heldout.load(tmp_path / "fit")
