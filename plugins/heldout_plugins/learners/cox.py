@@ -27,7 +27,11 @@ from heldout_plugins.learners.hazards import describe_absent_events, list_causes
 from heldout_plugins.learners.pooling import merge_messages
 from heldout_plugins.learners.regression import get_design_df
 from heldout_plugins.learners.risk_sets import Baseline, split_strata
-from heldout_plugins.learners.separation import format_terms, list_separated_terms
+from heldout_plugins.learners.separation import (
+    format_separators,
+    format_terms,
+    list_separated_terms,
+)
 from heldout_plugins.learners.terms import Terms
 
 # The covariance of the baselines grows with the square of their number.
@@ -87,7 +91,9 @@ class Cox(AdjustableRegression):
             return list_separated_terms(terms, design, weights, slopes, information, basis)
 
         fits = [
-            _fit_cause(sample, build_strata(sample, cause, columns, offset, codes), list_terms)
+            _fit_cause(
+                sample, terms, build_strata(sample, cause, columns, offset, codes), list_terms
+            )
             for cause in list_causes(sample)
         ]
         notes = [
@@ -130,7 +136,10 @@ class _CauseFit(NamedTuple):
 
 
 def _fit_cause(
-    sample: Sample, strata: Sequence[Stratum], list_terms: Callable[[Array, Array], tuple[str, ...]]
+    sample: Sample,
+    terms: Terms,
+    strata: Sequence[Stratum],
+    list_terms: Callable[[Array, Array], tuple[str, ...]],
 ) -> _CauseFit:
     """`list_terms` names the diverging terms, given the coefficients and their information."""
     likelihood, has_rows = maximize_likelihood(strata), len(strata) <= _MAX_STRATA_WITH_LIMITS
@@ -156,9 +165,11 @@ def _fit_cause(
     if not any(len(baseline.times) for baseline in baselines):
         notes = describe_absent_events(sample)
     elif separated or np.ptp(np.quantile(log_ratios, [0.05, 0.95])) > _MIN_MONOTONE_SPREAD:
+        is_event_free = sample.y != strata[0].risk_sets.cause
+        separators = format_separators(separated, terms, sample, [is_event_free])
         notes = [
             f"monotone likelihood for the {events}: the events are ordered perfectly by "
-            f"{format_terms(separated)} in some rows, whose hazard ratios go to 0 or infinity"
+            f"{separators} in some rows, whose hazard ratios go to 0 or infinity"
         ]
     elif rank < len(coefficients):
         notes = [f"some terms are constant among the rows at risk of the {events}"]

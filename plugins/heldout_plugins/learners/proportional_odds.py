@@ -13,7 +13,7 @@ from heldout import Array, Categorical, Features, Index, Mask, Sample
 from heldout.stats import NewtonStep, compute_weighted_gram, run_newton
 from heldout_plugins.learners.classes import encode_present_classes
 from heldout_plugins.learners.linear_models import LinearModel, LogisticModel
-from heldout_plugins.learners.separation import format_terms, list_separated_terms
+from heldout_plugins.learners.separation import format_separators, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 _MAX_ITERATIONS = 100
@@ -162,8 +162,9 @@ def fit_proportional_odds(
         covariance = sample.sandwich(np.linalg.inv(information), scores, weights)
         return attrs.evolve(model, covariance=covariance)
     separated = list_separated_terms(terms, design, weights, coefficients, information)
+    separators = format_separators(separated, terms, sample, [codes == 0, codes == codes.max()])
     note = (
-        f"separation: some classes are told apart perfectly by {format_terms(separated)}, so some "
+        f"separation: some classes are told apart perfectly by {separators}, so some "
         "predicted probabilities go to 0 or 1"
     )
     return attrs.evolve(

@@ -18,7 +18,7 @@ from heldout_plugins.learners.logistic_solver import (
     maximize_likelihood,
 )
 from heldout_plugins.learners.proportional_odds import fit_proportional_odds
-from heldout_plugins.learners.separation import format_terms, list_separated_terms
+from heldout_plugins.learners.separation import format_separators, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 
@@ -108,7 +108,7 @@ def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array)
     solution = maximize_likelihood(terms, design, indicators, weights, terms.build_offset(sample.x))
     covariance = solution.inverse_information
     if not solution.is_converged:
-        return _describe_divergence(solution, terms, design, weights)
+        return _describe_divergence(solution, sample, terms, design)
     if covariance is None:
         note = f"a model of over {MAX_DENSE_COEFFICIENTS:,} coefficients has no standard errors"
         return LogisticFit(solution.coefficients, None, [note])
@@ -119,15 +119,18 @@ def fit_logistic(sample: Sample, terms: Terms, design: Array, indicators: Array)
 
 
 def _describe_divergence(
-    solution: Solution, terms: Terms, design: Array, weights: Array
+    solution: Solution, sample: Sample, terms: Terms, design: Array
 ) -> LogisticFit:
     coefficients, log_odds, separated = solution.coefficients, solution.log_odds, tuple[str, ...]()
     if (log_odds.max(axis=0, initial=0) - log_odds.min(axis=0, initial=0)).max() <= 12:
         return LogisticFit(coefficients, None, ["the fit did not converge"])
     if solution.information is not None:
+        weights = sample.case_weights
         separated = list_separated_terms(terms, design, weights, coefficients, solution.information)
+    classes = np.unique(sample.y[sample.case_weights > 0])
+    separators = format_separators(separated, terms, sample, [sample.y != k for k in classes])
     note = (
-        f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
+        f"separation: the outcome is predicted perfectly by {separators} in some "
         "rows, whose predicted risks go to 0 or 1"
     )
     return LogisticFit(coefficients, None, [note], separated)

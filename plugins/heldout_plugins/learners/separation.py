@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from heldout import Array
+from heldout import Array, Mask, Sample
 from heldout.stats import compute_weighted_gram
 from heldout_plugins.learners.terms import Terms
 
@@ -67,10 +67,35 @@ def _project_divergence(coefficients: Array, information: Array, gram: Array) ->
     return np.asarray(whitening @ flat @ (coefficients @ directions * sds @ flat))
 
 
-def format_terms(names: Sequence[str]) -> str:
+def format_separators(
+    separated: Sequence[str], terms: Terms, sample: Sample, limit_masks: Sequence[Mask]
+) -> str:
+    """Return a noun phrase for the separated factor levels, largest first, and any other terms.
+
+    A separated reference level makes every contrast of its factor diverge, so the terms in
+    `separated` do not identify the levels. A level is separated if one of `limit_masks` contains
+    all its rows, as the mask of the non-events does for a level without events.
+    """
+    predictors = dict(zip(terms.names, terms.term_predictors, strict=True))
+    involved = {predictor for name in separated for predictor in predictors[name]}
+    row_counts, factors = dict[str, int](), set[str]()
+    for column, codes in zip(sample.x.columns, sample.x.values.T, strict=True):
+        for code, level in enumerate(column.levels or () if column.name in involved else ()):
+            rows = (codes == code) & (sample.case_weights > 0)
+            if rows.any() and any(mask[rows].all() for mask in limit_masks):
+                row_counts[f"{column.name}[{level}]"] = int(sample.counts[rows].sum())
+                factors.add(column.name)
+    if not row_counts:
+        return format_terms(separated)
+    text = format_terms(sorted(row_counts, key=lambda level: -row_counts[level]), "level")
+    others = [name for name in separated if factors.isdisjoint(predictors[name])]
+    return f"{text} and {format_terms(others)}" if others else text
+
+
+def format_terms(names: Sequence[str], noun: str = "term") -> str:
     """Return a noun phrase for the terms `names`, which may be empty if they are unknown."""
     if not names:
         return "some terms"
     excess = len(names) - _MAX_NAMED_COUNT
     text = ", ".join(map(repr, names[:_MAX_NAMED_COUNT])) + f" and {excess:,} more" * (excess > 0)
-    return f"the term{'s' * (len(names) > 1)} {text}"
+    return f"the {noun}{'s' * (len(names) > 1)} {text}"

@@ -37,7 +37,7 @@ def test_only_separating_term_is_named(settings):
     (term,) = fitted.model.build_equation().separated
     assert term.startswith("site[")
     assert term.endswith("c]")
-    assert f"the term {term!r}" in fitted.list_notes("total")[0]
+    assert f" {term!r}" in fitted.list_notes("total")[0]
 
 
 def test_complete_separation_names_the_predictor():
@@ -55,6 +55,6 @@ def test_separated_model_has_no_limits_tests_or_nomogram(settings):
     assert result.nomogram_totals.empty
     section = TermTests.present(result._view)
     for text in (*result.partial_effects["note"], *result.nomogram["note"], *section.findings):
-        assert "the term 'site[" in text
+        assert "'site[" in text
     (sentence,) = section.methods
     assert sentence.startswith("No test of the predictors")

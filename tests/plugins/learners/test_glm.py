@@ -133,7 +133,7 @@ def test_log_binomial_finds_a_maximum_on_the_boundary():
 def test_level_without_events_is_named(family, link):
     data = DATA.assign(**{family: DATA[family] * (DATA["arm"] != "r")})
     fit = fit_glm(family, data, link=link, formula="arm")
-    assert "separation: the outcome is predicted perfectly by the term 'arm[T.r]'" in str(fit.notes)
+    assert "separation: the outcome is predicted perfectly by the level 'arm[r]'" in str(fit.notes)
     assert fit.coefficients["se"].isna().all()
     means = data.groupby("arm")[family].transform("mean")
     np.testing.assert_allclose(fit.predict(data).mean, means, atol=1e-5)

@@ -38,3 +38,15 @@ def test_outlier_is_not_reported_as_separation(case, predictors, expected):
 def test_cox_fit_that_an_outlier_stalls_is_not_reported_as_monotone():
     fit = heldout.fit("cox", simulate_rows(1e6), predictors=["cash"], **CASES["cox"][1])
     assert fit.notes["event"] == ("the fit for the event of interest did not converge",)
+
+
+@pytest.mark.parametrize("case", ["binary", "multiclass", "ordinal", "cox"])
+def test_note_names_the_separated_levels_with_the_reference(case):
+    generator, (learner, roles) = np.random.default_rng(0), CASES[case]
+    site = np.repeat(list("abcd"), [3, 60, 60, 9])
+    grade = generator.integers(3, size=len(site)) * np.isin(site, ["b", "c"])
+    time = generator.exponential(2, len(site))
+    data = pd.DataFrame({"site": site, "grade": grade, "event": 1 * (grade > 0), "time": time})
+    fit = heldout.fit(learner, data, predictors=["site"], n_jobs=1, **roles)
+    assert "perfectly by the levels 'site[d]', 'site[a]'" in str(fit.notes)
+    assert "site[b]" not in str(fit.notes)

@@ -15,7 +15,7 @@ from heldout_plugins.learners.glm.solver import Problem
 from heldout_plugins.learners.poisson import MAX_EXTRAPOLATION, describe_overdispersion
 from heldout_plugins.learners.pooling import Regression
 from heldout_plugins.learners.regression import get_design_df
-from heldout_plugins.learners.separation import format_terms, list_separated_terms
+from heldout_plugins.learners.separation import format_separators, list_separated_terms
 from heldout_plugins.learners.terms import Terms
 
 # Relative to the mean outcome, a fitted mean this near the end of its range is on it.
@@ -80,7 +80,7 @@ class GeneralizedRegression(Regression):
             _BOUNDARY_TOLERANCE * problem.outcome_mean,
             MAX_EXTRAPOLATION * float(np.abs(y).max()),
         )
-        if (degenerate := _flag_degenerate_fit(model, problem, design, means)) is not None:
+        if (degenerate := _flag_degenerate_fit(model, sample, problem, design, means)) is not None:
             return degenerate
         if not is_converged:
             return attrs.evolve(model, messages=("the fit did not converge",))
@@ -130,7 +130,7 @@ class GeneralizedRegression(Regression):
 
 
 def _flag_degenerate_fit(
-    model: GeneralizedModel, problem: Problem, design: Array, means: Array
+    model: GeneralizedModel, sample: Sample, problem: Problem, design: Array, means: Array
 ) -> GeneralizedModel | None:
     """Return `model` with a note if its maximum is at infinity or on a limit of the mean."""
     specification = model.specification
@@ -154,8 +154,10 @@ def _flag_degenerate_fit(
         separated := list_separated_terms(model.terms, design, weights, model.coefficients, gram)
     ):
         return None
+    limits = (0, 1) if specification.family == "binomial" else (0,)
+    separators = format_separators(separated, model.terms, sample, [sample.y == k for k in limits])
     note = (
-        f"separation: the outcome is predicted perfectly by {format_terms(separated)} in some "
+        f"separation: the outcome is predicted perfectly by {separators} in some "
         "rows, whose predicted means go to a limit of their range"
     )
     return attrs.evolve(model, messages=(note,), separated=separated)
