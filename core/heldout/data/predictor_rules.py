@@ -46,7 +46,7 @@ def find_exclusion_reason(series: pd.Series[Any]) -> str | None:
         return "empty"
     if series.dtype.kind in "mM" or isinstance(distinct[0], datetime.date | datetime.timedelta):
         return "dates or durations"
-    cells = _read_cells(series)
+    cells, is_readable = _read_cells(series)
     values, counts = np.unique_counts(cells.values[~np.isnan(cells.values)])
     if len(values) < 2:
         return "constant" if len(values) else "empty"
@@ -56,17 +56,24 @@ def find_exclusion_reason(series: pd.Series[Any]) -> str | None:
         texts = {k: int(n) for k, n in zip(labels, counts, strict=True) if isinstance(k, str)}
         if 2 * sum(count for text, count in texts.items() if is_date_text(text)) > counts.sum():
             return "dates or durations"
-        return _match_identifier(words, counts) or _match_free_text(texts, int(counts.sum()))
+        # A number such as "1,200" is not text: it is a fault that the user can correct.
+        text_counts = [count for text, count in texts.items() if not is_formatted_number(text)]
+        if not is_readable and 2 * sum(text_counts) <= counts.sum():  # the read error has the cause
+            return _match_identifier(words, counts)
+        return _match_identifier(words, counts) or _match_free_text(
+            text_counts, len(texts), int(counts.sum())
+        )
     if (values % 1 != 0).any():
         return None
     return _match_identifier(words, counts) or _match_integers(words, values, counts)
 
 
-def _read_cells(series: pd.Series[Any]) -> ColumnValues:
+def _read_cells(series: pd.Series[Any]) -> tuple[ColumnValues, bool]:
+    """Return the parsed cells, and whether `read_values` accepts them."""
     try:
-        return read_values(series)
+        return read_values(series), True
     except DataError:  # if no rule applies, reading it as a predictor reports the fault
-        return read_labels(series)
+        return read_labels(series), False
 
 
 def _split_words(name: str) -> str:
@@ -101,11 +108,10 @@ def _match_integers(words: str, values: Array, counts: Index) -> str | None:
     return "dates or durations" if is_date else None
 
 
-def _match_free_text(texts: dict[str, int], row_count: int) -> str | None:
-    """A number such as "1,200" is not text: it is a fault that the user can correct."""
-    counts = [count for text, count in texts.items() if not is_formatted_number(text)]
+def _match_free_text(counts: list[int], label_count: int, row_count: int) -> str | None:
+    """`counts` has the row count of each label that is not a number."""
     if len(counts) > max(row_count / 2, 2):
-        return f"free text or names, with {len(texts):,} distinct values"
+        return f"free text or names, with {label_count:,} distinct values"
     is_rare = len(counts) > _MAX_RARE_LABEL_COUNT and np.median(counts) < _MIN_MEDIAN_LABEL_ROWS
     if is_rare or len(counts) > _MAX_LABEL_COUNT:
         return f"many {'rare ' * bool(is_rare)}levels: merge them, or list it in `categorical`"

@@ -281,3 +281,9 @@ def test_errors(columns, settings, message):
         run_study(DATA.assign(**columns), **settings)
     with pytest.raises(heldout.HeldoutError, match=message):
         heldout.fit("logistic", DATA.assign(**columns), outcome="died", **settings)
+
+
+def test_numeric_column_with_many_text_cells_is_unreadable():
+    height = [f"about {row} cm" if row < 30 else str(150 + row % 40) for row in ROWS]
+    left_out = run_study(DATA.assign(height=height)).study["left_out"]
+    assert left_out["height"].startswith("numbers mixed with text")
