@@ -78,15 +78,24 @@ def get_final_step(estimator: Any) -> Any:
 
 
 def allows_missing(estimator: Any) -> bool:
-    """Return the tag `allow_nan`, which a pipeline does not derive from its steps."""
-    if not (steps := list_steps(estimator)):
-        return bool((tags := find_tags(estimator)) and tags.input_tags.allow_nan)
-    for step in steps:
-        if not allows_missing(step):
-            return False
-        if type(step).__name__.endswith("Imputer"):
-            break
-    return True
+    """Return the tag `allow_nan`, which a composite does not derive from its components.
+
+    Which columns have missing values is unknown here, so one imputing branch of a
+    `ColumnTransformer` suffices. A component that still receives NaN raises its own error.
+    """
+    if steps := list_steps(estimator):
+        for step in steps:
+            if not allows_missing(step):
+                return False
+            if _contains_imputer(step):
+                break
+        return True
+    if isinstance(estimator, ColumnTransformer):
+        return _contains_imputer(estimator) or all(map(allows_missing, list_children(estimator)))
+    if (tags := find_tags(estimator)) and tags.input_tags.allow_nan:
+        return True
+    wrapped = getattr(estimator, "estimator", None)  # as in a search or a calibrator
+    return is_estimator(wrapped) and _contains_imputer(wrapped) and allows_missing(wrapped)
 
 
 def get_factor_support(estimator: Any) -> FactorSupport:
@@ -119,6 +128,10 @@ def get_factor_support(estimator: Any) -> FactorSupport:
     is_function = "func" in options and not isinstance(options["func"], np.ufunc)
     is_known = get_library(estimator) in ("sklearn", "sksurv") and not is_function
     return FactorSupport.NONE if is_known else FactorSupport.UNKNOWN
+
+
+def _contains_imputer(estimator: Any) -> bool:
+    return any(type(part).__name__.endswith("Imputer") for part in list_components(estimator))
 
 
 def _preserves_labels(step: Any) -> bool:
