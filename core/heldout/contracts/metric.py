@@ -121,6 +121,17 @@ class Metric(Plugin):
         """
         return None
 
+    def compute_bounds(self, rows: Scored) -> tuple[float, float]:
+        """Narrow `bounds`, for a metric whose range depends on a setting such as the threshold.
+
+        Args:
+            rows: The held-out outcomes and predictions.
+
+        Returns:
+            The minimum and maximum, to which the limits are clipped. By default, `bounds`.
+        """
+        return self.bounds
+
     def correct_limits(
         self, limits: tuple[float, float], estimate: float, replicates: Array
     ) -> tuple[float, float]:

@@ -37,7 +37,7 @@ def compute_interval(score: Score, reference: Score | None = None) -> Interval:
 
     Both must have been resampled together. They may be of different subgroups.
     """
-    metric, estimate, estimates = score.metric.plugin, score.estimate, score.imputed_estimates
+    estimate, estimates = score.estimate, score.imputed_estimates
     if reference is None:
         interval = _correct_limits(score, _compute_single_interval(score))
     else:
@@ -49,10 +49,21 @@ def compute_interval(score: Score, reference: Score | None = None) -> Interval:
             estimate -= reference.estimate
         df = score.repeats[0].design.cluster_df or max(score.row_count - 1, 1)
         interval = widen_interval(interval, estimate, estimates, df)
-    if reference is not None or np.isnan(interval.lower):
+    if np.isnan(interval.lower):
         return interval
-    lower, upper = np.clip([interval.lower, interval.upper], *metric.bounds).tolist()
-    return attrs.evolve(interval, lower=lower, upper=upper, p_value=np.nan)
+    minimum, maximum = _compute_bounds(score)
+    if reference is None:
+        interval = attrs.evolve(interval, p_value=np.nan)
+    else:
+        reference_minimum, reference_maximum = _compute_bounds(reference)
+        minimum, maximum = minimum - reference_maximum, maximum - reference_minimum
+    lower, upper = np.clip([interval.lower, interval.upper], minimum, maximum).tolist()
+    return attrs.evolve(interval, lower=lower, upper=upper)
+
+
+def _compute_bounds(score: Score) -> tuple[float, float]:
+    minima, maxima = zip(*map(score.metric.plugin.compute_bounds, score.repeats), strict=True)
+    return min(minima), max(maxima)
 
 
 def _correct_limits(score: Score, interval: Interval) -> Interval:

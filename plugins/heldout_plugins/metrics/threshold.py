@@ -279,6 +279,11 @@ class NetBenefit(heldout.Metric):
     def linearize(self, rows: Scored) -> Array:
         return rows.compute_once(_compute_benefits)
 
+    def compute_bounds(self, rows: Scored) -> tuple[float, float]:
+        assert rows.threshold is not None
+        threshold = float(np.max(rows.threshold))
+        return (-threshold / (1 - threshold), 1) if threshold < 1 else self.bounds
+
 
 @attrs.frozen
 class StandardizedNetBenefit(heldout.Metric):
