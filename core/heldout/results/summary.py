@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import attrs
+
 from heldout.analyses.effects.analysis import build_effects_summary
+from heldout.analyses.groups.blocks import describe_group_contrasts
 from heldout.analyses.performance.blocks import build_headline_blocks
 from heldout.analyses.performance.sentences import describe_sample
+from heldout.analyses.suppression import suppress_small_groups
 from heldout.analyses.view import ResultView
 from heldout.reporting.blocks import Block, Heading, truncate_list
 from heldout.reporting.grids import build_footnotes, format_interval_suffix
@@ -40,6 +44,9 @@ def build_summary(view: ResultView, findings: list[str], limit: int) -> Iterator
         yield f"These are the first {len(shown_parts)} of {len(parts)} horizons."
     if set(view.headline) & set(view.threshold_metrics):
         yield from view.get_notes("scoring", "threshold")
+    yield from describe_group_contrasts(
+        attrs.evolve(view, tables=suppress_small_groups(view.tables)[0])
+    )
     yield Heading("The rest is in these tables")
     names = [name for name, table in view.tables.items() if len(table)]
     yield ", ".join([*names, *["reports"] * bool(view.reports)])
