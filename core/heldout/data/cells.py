@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 lazy import pyarrow
 
-from heldout.arrays import Array, Index
+from heldout.arrays import Array, Index, Mask
 from heldout.errors import DataError, format_count, format_list
 from heldout.labels import (
     BOOLEAN_VALUES,
@@ -149,6 +149,13 @@ def factorize_cells(series: pd.Series[Any]) -> tuple[Index, pd.Index[Any]]:
             f"Column {series.name!r} holds lists or other nested values. Expand it to columns "
             "with one number or label in each cell."
         ) from error
+
+
+def find_nested_cells(series: pd.Series[Any]) -> Mask:
+    """Return the mask of the cells that hold a list, a dict or another container."""
+    if series.dtype != object:
+        return np.zeros(len(series), dtype=bool)
+    return np.fromiter(map(pd.api.types.is_list_like, series), bool, len(series))
 
 
 def widen_floats(series: pd.Series[Any]) -> pd.Series[Any]:

@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from heldout.data.cells import find_nested_cells
 from heldout.data.cohort import Schema
 from heldout.data.features import Column, Features, read_column
 from heldout.data.outcome_encoding import OutcomeEncoding
@@ -63,7 +64,8 @@ def list_labels(series: pd.Series[Any]) -> dict[Label, int]:
 
 
 def list_new_labels(factor: Column, series: pd.Series[Any]) -> list[Label]:
-    """Return the labels of `series` that match no level of `factor`."""
+    """Return the labels of `series` that match no level of `factor`. A nested cell is none."""
+    series = series[~find_nested_cells(series)]
     if _is_known(factor, series):
         return []
     labels = list_labels(series).items()

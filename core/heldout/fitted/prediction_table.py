@@ -10,7 +10,7 @@ import scipy
 
 from heldout.arrays import Array, Index
 from heldout.contracts.outcome_type import get_outcome_type
-from heldout.data.cells import factorize_cells
+from heldout.data.cells import factorize_cells, find_nested_cells
 from heldout.data.features import Column, Features
 from heldout.data.table import get_column, has_column
 from heldout.distributions.discrete import find_impossible_counts
@@ -152,6 +152,8 @@ class _CellReader:
         """Return the encoded values, NaN where a cell is missing or invalid."""
         # An ambiguous label is either one of the levels, or noted as an unknown one.
         series = get_column(self._frame, column.name, allow_ambiguous=column.levels is not None)
+        if (is_nested := find_nested_cells(series)).any():  # as text, each is one invalid cell
+            series = series.mask(is_nested, series.map(repr))
         codes = factorize_cells(series)[0]
         distinct, first_rows = np.unique(codes, return_index=True)
         errors = _isolate_failures(
