@@ -98,13 +98,15 @@ class ValidationPlan:
         testing = cohort.schema.read_cohort(frame, cohort.roles)
         check = ReuseGuard.from_cohort(cohort, "fit").check(testing, "test", remedy)
         testing, notes = group_copies(check.cohort)
-        if unknown_levels == "average":
-            trained = [learner for learner in learners if not learner.is_fixed]
-            levels = TrainingLevels.learn(cohort.sample.x, sample.case_weights)
-            restricted = levels.list_restricted_columns()
-            known = [c for c in restricted if not _is_open(c.name, sample, trained)]
-            for text in describe_unknown_levels(known, testing.sample.x):
-                notes.append(Note("data", "caveat", f"Test table: {text}"))
+        trained = [learner for learner in learners if not learner.is_fixed]
+        levels = TrainingLevels.learn(cohort.sample.x, sample.case_weights)
+        restricted = levels.list_restricted_columns()
+        known = [c for c in restricted if not _is_open(c.name, sample, trained)]
+        if unknown_levels == "error":  # the schema also has the levels of excluded training rows
+            for column in known:
+                column.encode(testing.sample.x.select([column.name]).frame()[column.name])
+        for text in describe_unknown_levels(known, testing.sample.x):
+            notes.append(Note("data", "caveat", f"Test table: {text}"))
         fold = Fold(np.arange(len(cohort.sample)), np.arange(len(testing.sample)))
         partition = Partition(group_copies(cohort)[0].sample, testing.sample, [fold])
         test_flow = [attrs.evolve(row, stage=f"test table: {row.stage}") for row in testing.flow]

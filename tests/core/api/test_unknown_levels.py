@@ -144,3 +144,25 @@ def test_commands_count_the_rows(command, tmp_path):
     LATER.to_csv(file := tmp_path / "later.csv", index=False)
     arguments = [command, model, file, "--unknown-levels", "average", "--out", tmp_path / "out"]
     assert "In 90 of 300 rows" in CliRunner().invoke(app, list(map(str, arguments))).output
+
+
+@pytest.mark.parametrize("setting", ["error", "average"])
+def test_nested_cell_invalidates_only_its_row(setting):
+    fit, record = fit_kind(), {"age": 0.5, "site": "a"}
+    records = [record, record | {"age": [3]}, record | {"site": {"name": "a"}}]
+    table = fit.predict_table(records, unknown_levels=setting)
+    np.testing.assert_allclose(table["predicted"], [*fit.predict(record).mean, np.nan, np.nan])
+    assert table["note"][1] == "age is '[3]', which is not a finite number"
+    assert table["note"][2].endswith("which is not a level of the fit")
+
+
+def test_level_of_only_excluded_training_rows_is_unknown_in_the_test_table():
+    training = TRAINING.assign(age=TRAINING["age"].mask(TRAINING["site"] == "c"))
+    later = LATER.assign(site=LATER["site"].replace(["x", "y"], "c"))
+    study = heldout.Assessment(
+        outcome="died", predictors=["age", "site"], learners="logistic", resampler=None
+    )
+    with pytest.raises(heldout.DataError, match=r"'c' \(90 rows\).*unknown_levels='average'"):
+        study.run(training, later, n_jobs=1)
+    result = attrs.evolve(study, unknown_levels="average").run(training, later, n_jobs=1)
+    assert result.notes["note"].str.startswith("Test table: In 90 of 300 rows").sum() == 1
