@@ -102,9 +102,6 @@ class ValidationPlan:
         levels = TrainingLevels.learn(cohort.sample.x, sample.case_weights)
         restricted = levels.list_restricted_columns()
         known = [c for c in restricted if not _is_open(c.name, sample, trained)]
-        if unknown_levels == "error":  # the schema also has the levels of excluded training rows
-            for column in known:
-                column.encode(testing.sample.x.select([column.name]).frame()[column.name])
         for text in describe_unknown_levels(known, testing.sample.x):
             notes.append(Note("data", "caveat", f"Test table: {text}"))
         fold = Fold(np.arange(len(cohort.sample)), np.arange(len(testing.sample)))

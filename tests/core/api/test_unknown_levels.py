@@ -156,13 +156,11 @@ def test_nested_cell_invalidates_only_its_row(setting):
     assert table["note"][2].endswith("which is not a level of the fit")
 
 
-def test_level_of_only_excluded_training_rows_is_unknown_in_the_test_table():
+def test_level_of_only_excluded_training_rows_is_counted_in_the_test_table():
     training = TRAINING.assign(age=TRAINING["age"].mask(TRAINING["site"] == "c"))
     later = LATER.assign(site=LATER["site"].replace(["x", "y"], "c"))
     study = heldout.Assessment(
         outcome="died", predictors=["age", "site"], learners="logistic", resampler=None
     )
-    with pytest.raises(heldout.DataError, match=r"'c' \(90 rows\).*unknown_levels='average'"):
-        study.run(training, later, n_jobs=1)
-    result = attrs.evolve(study, unknown_levels="average").run(training, later, n_jobs=1)
+    result = study.run(training, later, n_jobs=1)
     assert result.notes["note"].str.startswith("Test table: In 90 of 300 rows").sum() == 1

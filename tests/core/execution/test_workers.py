@@ -173,7 +173,7 @@ def test_unseen_level_is_predicted_as_weighted_mean_of_training_levels():
     train, levels = simulate_cohort(), ["a", "b", "c"]
     test = simulate_cohort(1).loc[[0] * 4].assign(site=[*levels, "0 first"])
     categorical_train = train.assign(site=pd.Categorical(train.site, [*levels, "0 first"]))
-    result = run_study(categorical_train, test, learners=LEARNERS, unknown_levels="average")
+    result = run_study(categorical_train, test, learners=LEARNERS)
     proportions = train.site.value_counts(normalize=True)[levels].to_numpy()
     for _, learner_rows in result.predictions.groupby("learner"):
         *seen_predictions, unseen_prediction = learner_rows.predicted
