@@ -12,22 +12,23 @@ from heldout.analyses.run import Run
 from heldout.api.fit import prepare_jobs
 from heldout.api.output import describe_missing_data
 from heldout.api.report_builder import ReportBuilder
+from heldout.data.cells import read_labels
 from heldout.data.cohort import Cohort
 from heldout.data.features import Features
 from heldout.data.imputer_spec import is_multiple
 from heldout.data.roles import RoleKeywords, to_names
-from heldout.data.table import Table, has_column, read_table
-from heldout.distributions.predictive import Distribution
+from heldout.data.table import Table, get_column, has_column, read_table
 from heldout.errors import SettingsError
 from heldout.execution.context import RunContext
 from heldout.fitted.fit import Fit
+from heldout.fitted.open_schema import list_new_labels
 from heldout.fitted.outcome_model import AVERAGE_LEVEL, OutcomeModel
 from heldout.fitted.unknown_levels import (
     UnknownLevels,
     accept_unknown_levels,
     describe_unknown_levels,
 )
-from heldout.guard.copies import group_copies
+from heldout.guard.copies import group_copies, merge_units
 from heldout.imputation.multiple import impute_cohort, list_tables
 from heldout.messages import Failure, Note, report_failures
 from heldout.registry.descriptions import describe_plugin
@@ -79,7 +80,8 @@ def assess(
             also columns of `scores`.
         uncertainty: "total" averages over the coefficients' uncertainty; "conditional" does not.
             By default, `Fit.uncertainty`.
-        average_over: As in `Fit.predict`. The tables still have the rows' own levels.
+        average_over: As in `Fit.predict`. The tables still have the rows' own levels. If some are
+            new to the fit, the levels are the default clusters.
         unknown_levels: As in `Fit.predict`. The report counts those rows.
         metrics: Further columns for `overall`.
         resampler: With one, such as "bootstrap", `metrics` and `subgroups` give 95% intervals.
@@ -157,9 +159,13 @@ def assess(
             notes.append(check.note)
             if check.is_reused:
                 labels[label] = None
+        if cluster is None:
+            cohort, cluster_notes = _cluster_by_new_levels(cohort, model, averaged)
+            notes += cluster_notes
         cohort, copy_notes = group_copies(cohort)
         x, name = cohort.sample.x, fitted.learner.label
-        test_set = TestSet.from_single_model(cohort, fitted.baseline, fitted.find_outside(x))
+        is_outside = fitted.find_outside(_assign_average_levels(x, averaged))
+        test_set = TestSet.from_single_model(cohort, fitted.baseline, is_outside)
         imputations = impute_cohort(cohort, to_names(by), seed)
         evaluator = Evaluator.create(
             attrs.evolve(test_set, imputations=imputations),
@@ -179,14 +185,17 @@ def assess(
         fit_notes = describe_fit(name, fitted.list_notes(uncertainty), uncertainty, has_uncertainty)
         with allow_threads(context.worker_count):
             predictions = [
-                _predict_averaged(fitted, cohort, table, averaged, uncertainty)
+                fitted.predict_rows(
+                    cohort.frame, cohort.rows, _assign_average_levels(table, averaged), uncertainty
+                )
                 for table in list_tables(x, imputations)
             ]
         held_out = HeldOut.from_imputed(predictions, fit_notes)
         notes += [*copy_notes, *cohort.describe_exclusions(), *describe_missing_data(cohort)]
         for text in describe_unknown_levels(fitted.averaged_columns, x):
             notes.append(Note("data", "caveat", text))
-        settings = attrs.asdict(roles) | {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
+        settings = attrs.asdict(roles) | {"cluster": cohort.roles.cluster}
+        settings |= {"uncertainty": uncertainty, "fit": _describe_fit(fitted)}
         is_adapted = averaged or fitted.averaged_columns
         run = Run(
             evaluator=evaluator,
@@ -310,17 +319,35 @@ def _add_averaged_columns(
     return frame.assign(**dict.fromkeys(absent, "(unknown)")), notes
 
 
-def _predict_averaged(
-    fitted: OutcomeModel,
-    cohort: Cohort,
-    x: Features,
-    names: Sequence[str],
-    uncertainty: Uncertainty,
-) -> Distribution:
+def _cluster_by_new_levels(
+    cohort: Cohort, model: OutcomeModel, names: Sequence[str]
+) -> tuple[Cohort, list[Note]]:
+    """Cluster the rows by each of the averaged factors `names` that has a level new to `model`.
+
+    The rows of a level share its effect, which the prediction omits. One level is the whole
+    population assessed, and strata belong to a declared sampling design, so neither is clustered.
+    """
+    notes: list[Note] = []
+    factors = {column.name: column for column in model.list_input_columns() if column.name in names}
+    for name, factor in factors.items():
+        series, sample = get_column(cohort.frame, name).iloc[cohort.rows], cohort.sample
+        cluster = merge_units(sample.units, read_labels(series).values)
+        if sample.strata is None and cluster.any() and list_new_labels(factor, series):
+            roles = attrs.evolve(cohort.roles, cluster=name)
+            cohort = attrs.evolve(cohort, roles=roles, sample=attrs.evolve(sample, cluster=cluster))
+            text = (
+                f"Tests and intervals are clustered by {name!r}, since the rows of a level share "
+                "its effect. To test these particular levels, pass cluster=False."
+            )
+            notes.append(Note("data", "caveat", text))
+    return cohort, notes
+
+
+def _assign_average_levels(x: Features, names: Sequence[str]) -> Features:
     for column in x.columns:
         if column.name in names:
             x = x.assign(column.name, (column.levels or ()).index(AVERAGE_LEVEL))
-    return fitted.predict_rows(cohort.frame, cohort.rows, x, uncertainty)
+    return x
 
 
 def _describe_fit(fitted: OutcomeModel) -> dict[str, object]:

@@ -44,7 +44,7 @@ def group_copies(cohort: Cohort, *extra_values: Array) -> tuple[Cohort, list[Not
     original_rows = np.arange(len(cohort.frame))
     original_rows[cohort.rows] = cohort.rows[first[copy_of]]
     cohort, units = attrs.evolve(cohort, original_rows=original_rows), sample.units
-    cluster = _merge_units(units, units[first[copy_of]])
+    cluster = merge_units(units, keys)
     if cluster.max() == units.max():
         return cohort, []
     text = (
@@ -61,11 +61,8 @@ def find_units_within_clusters(cohort: Cohort) -> Index | None:
     people = cohort.read_people()
     if cohort.original_rows is None:
         return people
-    _, first, copy_of = np.unique(
-        cohort.original_rows[cohort.rows], return_index=True, return_inverse=True
-    )
     units = np.arange(len(cohort.rows)) if people is None else people
-    return _merge_units(units, units[first[copy_of]])
+    return merge_units(units, cohort.original_rows[cohort.rows])
 
 
 def _identify_copies(cohort: Cohort, extra_values: Sequence[Array]) -> Hashes | None:
@@ -141,10 +138,11 @@ def _is_repeated_identifier(column: Hashes, rows: Hashes, min_count: float) -> b
     )
 
 
-def _merge_units(first: Index, second: Index) -> Index:
-    """Return each row's connected component, where a row links its `first` and `second` unit."""
-    size = int(first.max()) + 1
-    links = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), shape=(size, size))
+def merge_units(units: Index, keys: Hashes | Index | Array) -> Index:
+    """Return each row's connected component, where rows with equal `keys` link their `units`."""
+    _, first_rows, codes = np.unique(keys, return_index=True, return_inverse=True)
+    size, linked = int(units.max()) + 1, units[first_rows[codes]]
+    links = scipy.sparse.coo_array((np.ones(len(units)), (units, linked)), shape=(size, size))
     return np.asarray(
-        scipy.sparse.csgraph.connected_components(links, directed=False)[1][first], np.intp
+        scipy.sparse.csgraph.connected_components(links, directed=False)[1][units], np.intp
     )

@@ -172,3 +172,31 @@ def test_knots_that_equal_outcomes_do_not_prevent_saving(tmp_path):
     fit.save(tmp_path / "model.heldout")
     loaded = heldout.load_fit(tmp_path / "model.heldout")
     np.testing.assert_allclose(loaded.predict(data).point, fit.predict(data).point)
+
+
+def test_averaged_site_does_not_count_towards_support():
+    training, new = simulate_people(300, 0), simulate_people(60, 1, NEW_SHIFTS)
+    new.loc[:1, "age"] = 95
+    report = heldout.assess(fit_people(training, "m0"), new, average_over="site", n_jobs=1)
+    is_inside = new.age.between(training.age.min(), training.age.max())
+    assert report.scores.support.tolist() == np.where(is_inside, "inside", "outside").tolist()
+
+
+def test_assess_clusters_by_new_averaged_sites():
+    fit = fit_people(simulate_people(300, 0), "m0")
+    new = simulate_people(240, 1, {f"new{index}": index / 4 - 1 for index in range(8)})
+    new["sex"] = np.where(new.site < "new4", "F", "M")
+
+    def compute_se(rows, **options):
+        report = heldout.assess(fit, rows, n_jobs=1, **{"average_over": "site"} | options)
+        return report.conditional.set_index("level").location_se["F"], report.scores.z
+
+    se, z = compute_se(new)
+    women = new.assign(z=z).query("sex == 'F'")
+    expected = smf.ols("z ~ 1", women).fit("pinv", "cluster", {"groups": women.site.factorize()[0]})
+    assert se == pytest.approx(compute_se(new, cluster="site")[0])
+    assert se == pytest.approx(expected.bse.iloc[0], rel=0.1)
+    assert compute_se(new, cluster=False)[0] == pytest.approx(women.z.sem())
+    assert compute_se(new.assign(site="new0"))[0] == pytest.approx(women.z.sem())
+    se, z = compute_se(known := simulate_people(100, 2), average_over="sex")
+    assert se == pytest.approx(z[known.sex == "F"].sem())
