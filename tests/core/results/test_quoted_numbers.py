@@ -378,7 +378,7 @@ def check_text(scope, text):
     if match := re.fullmatch(rf"({'|'.join(scope.case.learners)}): (.+)", text):
         scope, text = attrs.evolve(scope, learner=match[1]), match[2]
     # These sentences continue the one before them.
-    for sentence in re.split(r"(?<=\.) (?!In a new|That is too few|About )", text):
+    for sentence in re.split(r"(?<=\.) (?!In a new|About )", text):
         pattern = r"(?:At horizon (\d+), |For class (\w+), )?(?:[Ww]here (\w+) is (\w+), )?(.*)"
         horizon, label, by, group, sentence = re.fullmatch(pattern, sentence).groups()
         if re.search(r"\d", sentence):
@@ -486,7 +486,7 @@ def check_interval(scope, metric, horizon, estimate, lower, upper, ideal):
     r"(?:Risks|Predictions) are (?:too |uninformative or )?{direction} {region} "
     r"\({measure} {value}\)",
     r"Too many outcomes fall at {direction} centiles {region} \(mean outcome {observed} and mean "
-    r"prediction {predicted}, but {measure} {value}\)",
+    r"prediction {predicted}, with {measure} {value}\)",
 )
 def check_drift(scope, direction, region, measure, value, observed=None, predicted=None):
     rows = scope.rows
@@ -548,8 +548,8 @@ def check_centile_tail(scope, direction, side, level, observed, expected):
 
 
 @register_sentence(
-    r"With only {count} {noun}, this validation is imprecise\. That is too few to rule out "
-    r"miscalibration\. About {required} test rows would give the 100 [a-z-]+ that are usually "
+    r"With only {count} {noun}, this validation is imprecise, and its tests have little "
+    r"power\. About {required} test rows would give the 100 [a-z-]+ that are usually "
     "required"
 )
 def check_imprecision(scope, count, noun, required):

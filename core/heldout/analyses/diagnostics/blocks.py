@@ -28,10 +28,20 @@ _KEY_COLUMNS = ("outcome", "horizon", "class", "group", "covariate", "level", "s
 _COLUMN_ABBREVIATIONS = {"location_drift": "location", "scale_drift": "scale"}
 _TITLES = {
     "location_se": "Location SE",
-    "location_p_holm": "Location p",
+    "location_p_holm": "Location p (Holm)",
     "scale_se": "Scale SE",
-    "scale_p_holm": "Scale p",
+    "scale_p_holm": "Scale p (Holm)",
     "tail_level": "Tail",
+}
+_CAPTIONS = {
+    "conditional": (
+        "Location is the mean z-score, or the observed minus the predicted risk. Scale is the "
+        "variance of z, or the calibration slope, minus one. Along a number, each is the largest "
+        "drift of a smooth, which is tested for flatness. The p-values are Holm-adjusted for this "
+        "table's tests. They do not follow from the SE: a slope, for example, has a score test, "
+        "and its SE can be far too small if a few predictions are extreme."
+    ),
+    "tail": "The p-values are not adjusted for the number of tests.",
 }
 _UNADJUSTED_P_COLUMNS = ["location_p", "scale_p"]
 
@@ -47,7 +57,7 @@ def build_report_summary(tables: Tables, label: str, limit: int) -> Iterator[Blo
         yield _describe_other_tables(tables)
     elif limit >= _MIN_FOUR_TABLE_ROWS:
         yield build_finding_list(tables, limit)
-        yield from build_four_tables(tables, titles, suffix, 1, limit)
+        yield from build_four_tables(tables, titles, suffix, 1, limit, show_captions=False)
         yield from _build_interval_blocks(tables, titles, 4 * limit)
     else:
         yield build_finding_list(tables, 2 * limit)
@@ -97,12 +107,16 @@ def build_four_tables(
     level: int,
     max_rows: int = _MAX_ROWS,
     names: Sequence[str] = _TABLE_NAMES,
+    *,
+    show_captions: bool = True,
 ) -> Iterator[Block]:
     """Yield the tables, omitting the outcome column if there is one outcome."""
     for name in names:
         if len(table := _sort_worst_first(tables[name], tables)):
             hidden_columns = ["label"] if _has_outcomes(tables) else ["label", "outcome"]
             yield Heading(name.title() + suffix, level)
+            if show_captions and name in _CAPTIONS:
+                yield _CAPTIONS[name]
             table = table.drop(columns=hidden_columns, errors="ignore")
             yield from _build_table_blocks(name, table, titles, max_rows)
 
@@ -188,6 +202,9 @@ def _build_interval_blocks(
 def _build_table_blocks(
     name: str, table: pd.DataFrame, titles: Titles, max_rows: int
 ) -> Iterator[Block]:
+    row_count = len(table)
+    if "covariate" in table:
+        table = _drop_repeated_tests(table)
     if "by" in table:
         group = table["group"].where(table["by"] == "", table["by"] + " = " + table["group"])
         hidden_columns = ["by"] if group.any() else ["by", "group"]
@@ -208,7 +225,7 @@ def _build_table_blocks(
     )
     yield transpose_grid(grid) if is_transposed else grid
     if len(rows) < len(table):
-        yield f"These are the {criterion} of the {len(table):,} rows of `{name}`."
+        yield f"These are the {criterion} of the {row_count:,} rows of `{name}`."
     if "covariate" in keys:
         keys = [key for key in keys if key not in ("group", "level")]
         rows = rows.assign(covariate=list(map(_format_covariate, rows.to_dict("records"))))
@@ -217,6 +234,14 @@ def _build_table_blocks(
         rows = rows.assign(side=labels)
     for notes in build_footnotes(rows, *keys):
         yield truncate_list(notes.items, max_rows, f"in `{name}`", is_footnote=True)
+
+
+def _drop_repeated_tests(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop a group's row of `conditional` if the group has all the rows of that level."""
+    keys = [table[key] for key in _KEY_COLUMNS if key in table and key != "group"]
+    is_overall = table["by"] == ""
+    overall_counts = table["n"].where(is_overall).groupby(keys, dropna=False).transform("max")
+    return table[is_overall | (table["n"] != overall_counts)]
 
 
 def _format_covariate(row: Mapping[Hashable, Any]) -> str:

@@ -98,9 +98,7 @@ def _build_score_footnotes(view: ResultView, rows: pd.DataFrame, *keys: str) -> 
 def build_keyed_blocks(view: ResultView, rows: pd.DataFrame, *keys: str) -> Iterator[Block]:
     row_keys = [*keys, "learner"] if len(view.learners) > 1 else list(keys)
     yield pivot_estimates(rows, row_keys, "metric", "metric", view.titles)
-    yield from _build_score_footnotes(
-        view, rows[rows["lower"].isna()], keys[0], "learner", "metric"
-    )
+    yield from _build_score_footnotes(view, rows, keys[0], "learner", "metric")
 
 
 def build_difference_blocks(

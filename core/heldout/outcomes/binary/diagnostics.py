@@ -112,8 +112,8 @@ class RiskTests(CalibrationTests):
             return f"The test rows have no {noun}s, so calibration cannot be judged."
         required = float(f"{_MIN_PRECISE_COUNT * len(rows) / count:.2g}")
         return (
-            f"With only {format_count(count, noun)}, this validation is imprecise. That is too few "
-            "to rule out miscalibration. "
+            f"With only {format_count(count, noun)}, this validation is imprecise, and its tests "
+            "have little power. "
             f"About {required:,.0f} test rows would give the {_MIN_PRECISE_COUNT} {noun}s that are "
             "usually required."
         )

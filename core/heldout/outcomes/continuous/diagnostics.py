@@ -117,15 +117,24 @@ def _select_location_wording(rows: Scored) -> DriftWording | None:
     """Return a wording in centiles if the mean error does not account for mean z.
 
     A wrong shape moves mean z too: overdispersed counts make it negative when the means are right.
+    The errors are also divided by the predictions' widths, or a few wide ones would dominate.
     """
+    assert rows.distribution is not None
     weights, means = rows.weights, rows.prediction.mean
+    widths = rows.distribution.quantile(0.975) - rows.distribution.quantile(0.025)
     with np.errstate(divide="ignore", invalid="ignore"):
-        error, z = (weights.mean(v) / weights.variance(v) ** 0.5 for v in (rows.y - means, rows.z))
-        if not error[0] / z[0] < _MIN_MEAN_ERROR_RATIO:
-            return None
-    observed, predicted = weights.mean(rows.y)[0], weights.mean(means)[0]
+        z, error, scaled_error = (
+            weights.mean(values)[0] / weights.variance(values)[0] ** 0.5
+            for values in (rows.z, rows.y - means, (rows.y - means) / widths)
+        )
+        ratio = np.fmax(error / z, scaled_error / z) if error * z > 0 else error / z
+    if not ratio < _MIN_MEAN_ERROR_RATIO:
+        return None
+    observed, predicted = (
+        f"{float(f'{weights.mean(values)[0]:.4g}'):,.10g}" for values in (rows.y, means)
+    )
     return ZScoreTests.wording["location"]._replace(
         negative="Too many outcomes fall at low centiles",
         positive="Too many outcomes fall at high centiles",
-        measure=f"mean outcome {observed:,.4g} and mean prediction {predicted:,.4g}, but mean z",
+        measure=f"mean outcome {observed} and mean prediction {predicted}, with mean z",
     )

@@ -118,3 +118,15 @@ def test_batched_tests_equal_those_made_one_at_a_time(kind, roles, monkeypatch):
     monkeypatch.setattr(conditional, "split_batches", lambda items, _: ([item] for item in items))
     assert batched.scale_p.notna().sum() >= 8
     pd.testing.assert_frame_equal(batched, build_table(), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("shift", "expected"),
+    [(0.7, "Predictions are too low overall"), (None, "mean prediction 20,000, with mean z")],
+)
+def test_location_wording_is_not_determined_by_a_few_wide_predictions(shift, expected):
+    z = scipy.stats.norm.ppf(np.linspace(0.005, 0.995, 200)) + (shift or 0.7)
+    sd = np.full(200, 1000.0)
+    sd[[0, 180] if shift else 0] = 1e5 if shift else 1e6  # the errors' variance is mostly theirs
+    data = pd.DataFrame({"x": np.arange(200) % 2, "mean": 2e4, "sd": sd, "y": 2e4 + sd * z})
+    assert expected in evaluate_report(data).findings.finding.sum()
