@@ -34,6 +34,9 @@ def relabel_view(view: ResultView, include_learners: bool = True) -> ResultView:
 
 
 def _get_learner_titles(view: ResultView) -> dict[str, str]:
+    if "fit" in view.study:  # `assess` records only the label, which by default is the name
+        installed = Titles.from_plugins("learner").overrides
+        return {label: installed.get(label, label) for label in view.learners}
     learners = view.study.get("learners", [])
     titles = Titles.from_plugins("learner", learners) if learners else Titles({})
     return {entry["label"]: titles.get(entry["label"]) for entry in learners}

@@ -15,17 +15,18 @@ from heldout.analyses.participants.characteristics import (
 )
 from heldout.analyses.run import Run
 from heldout.api.output import build_result, create_context, create_runner
-from heldout.arrays import Array
+from heldout.arrays import Array, Mask
 from heldout.data.class_labels import read_numbers
-from heldout.data.cohort import read_cohort, read_features
+from heldout.data.cohort import Cohort, FlowStage, read_cohort, read_features
 from heldout.data.features import Column, Features, read_column
 from heldout.data.long_form import LongForm
 from heldout.data.roles import Horizons, Labels, OutcomeKind, Roles, to_names
 from heldout.data.table import ColumnNames, Table, get_column, read_table
-from heldout.errors import SettingsError, format_list
+from heldout.errors import SettingsError, format_count, format_list
 from heldout.guard.copies import group_copies
 from heldout.imputation.imputations import Imputations
 from heldout.labels import Label
+from heldout.messages import Note
 from heldout.outcomes import detect_outcome
 from heldout.registry.resolution import Spec, resolve_matching
 from heldout.results.result import Result
@@ -158,7 +159,8 @@ def evaluate(
         columns = {name: values[0, form.indices] for name, values in columns.items()}
         frame, imputations = _collapse(form, roles, x, column_names.resolve_all(to_names(by)))
         x = imputations.x.select(x.names)
-    is_missing = np.any([np.isnan(values).any(axis=0) for values in columns.values()], axis=0)
+    missing_masks = {name: np.isnan(values).any(axis=0) for name, values in columns.items()}
+    is_missing = np.any(list(missing_masks.values()), axis=0)
     outcome_type = detect_outcome(frame, roles)
     # The predictors serve only the diagnostics and the censoring model, so they exclude no row.
     cohort = read_cohort(
@@ -168,9 +170,11 @@ def evaluate(
         required_masks={"missing prediction": ~is_missing},
     )
     if len(cohort.rows) < len(frame):
+        cohort = _add_missing_counts(cohort, missing_masks)
         columns = {name: values[:, cohort.rows] for name, values in columns.items()}
     means = {name: values.mean(axis=0) for name, values in columns.items()}
     cohort, notes = group_copies(cohort, *means.values())
+    notes += [*cohort.describe_exclusions(), *_describe_missing_predictions(missing_masks)]
     sample = attrs.evolve(cohort.sample, x=x.take(cohort.rows))
     if sample.censoring_table is not None:
         sample = sample.attach_censoring(censoring_learner, _add_scores(sample.x, means))
@@ -223,6 +227,32 @@ def evaluate(
     runner = create_runner(run, analyses, to_names(by))
     run.held_out = learners
     return build_result(runner, {"data": cohort.compute_digest(*(columns[name] for name in names))})
+
+
+def _add_missing_counts(cohort: Cohort, missing_masks: Mapping[str, Mask]) -> Cohort:
+    """Add a stage to the flow for each incomplete column of predictions."""
+    outcome = cohort.sample.outcome
+    y = outcome.encode(cohort.frame)
+    stages = (
+        FlowStage.from_outcomes(f"missing in {name}", y[mask], outcome, "missing")
+        for name, mask in missing_masks.items()
+        if mask.any()
+    )
+    return attrs.evolve(cohort, flow=(*cohort.flow, *stages))
+
+
+def _describe_missing_predictions(missing_masks: Mapping[str, Mask]) -> list[Note]:
+    """Return a note if one model's missing predictions exclude rows that another predicted."""
+    masks = list(missing_masks.values())
+    if np.array_equal(np.any(masks, axis=0), np.all(masks, axis=0)):
+        return []
+    counts = format_list(
+        f"{name} in {format_count(int(mask.sum()))}"
+        for name, mask in missing_masks.items()
+        if mask.any()
+    )
+    text = f"Predictions are missing ({counts}). Those rows are excluded from every score."
+    return [Note("data", "missing", text)]
 
 
 def _collapse(

@@ -86,7 +86,11 @@ def run_study(
     if study.optimism_resampler is not None:
         selected.append(Optimism(study.metrics, study.threshold))
     if study.exposure is not None:
-        selected.append(Effects(_plan_outcome_regression(study, learners, cohort, context)))
+        regression = _plan_outcome_regression(study, learners, cohort, context)
+        selected.append(Effects(regression))
+        listed = {stage.stage for stage in run.flow}
+        missing = (stage for stage in regression.cohort.flow if stage.kind == "missing")
+        run.flow = (*run.flow, *(stage for stage in missing if stage.stage not in listed))
     final_fit = study.final_fit or study.optimism_resampler is not None
     adds_defaults = run.is_development and study.analyses is None
     runner = create_runner(run, _list_analyses(study), by, final_fit, selected, adds_defaults)
@@ -126,7 +130,7 @@ def _create_run(
     is_development = not plan.is_split and not all(learner.plugin.is_fixed for learner in learners)
     plan.impute_test_rows(by, study.seed)
     evaluator = Evaluator.create(
-        plan.build_test_set(),
+        test_set := plan.build_test_set(),
         context,
         by=by,
         metrics=study.metrics,
@@ -147,6 +151,8 @@ def _create_run(
         "importance": study.importance,
         "learner_seed": context.learner_seed,
     }
+    if test_set.stratified:
+        settings["is_stratified"] = True
     if is_development:
         settings["development"] = "apparent" if plan.splitter is None else "cross-validated"
     notes = [describe_uncertainty(study.uncertainty), *plan.notes, *guard_notes]

@@ -44,5 +44,7 @@ class Resampler(Plugin):
 
         Returns:
             A function `draw(rng, count)` that returns the count of each row of `sample` in each of
-                `count` replicates, shape (count, rows).
+                `count` replicates, shape (count, rows). A standard error is the sd over replicates,
+                so the counts of independent rows must have mean 1 and variance about 1. They may
+                be fractional, but a learner then needs `takes_weights` in refits.
         """

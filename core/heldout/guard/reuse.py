@@ -107,7 +107,7 @@ class ReuseGuard:
             case "chance":
                 text = f"{rows} match a row {use}."
             case _:
-                text = f"`{argument}` is not the whole table that was {use}."
+                text = f"This table differs from the one that was {use}."
         if is_reused and not allow:
             raise ReuseError(f"{text} {remedy}")
         caveat = "The scores are optimistic for new people." if is_reused else overlap.caveat

@@ -87,7 +87,9 @@ def format_plugin(plugin: Mapping[str, Any]) -> str:
 
 def format_resampler(resampler: Mapping[str, Any]) -> str:
     """Format a resampler's description as '2,000 bootstrap resamples'."""
-    name = resampler["name"].replace("_", " ")
+    # Only a built-in title is known to start with no proper noun.
+    is_titled = resampler["title"] and resampler["distribution"] != "heldout"
+    name = resampler["title"] if is_titled else resampler["name"].replace("_", " ")
     return f"{resampler['options'].get('replicates', 0):,} {name} resamples"
 
 

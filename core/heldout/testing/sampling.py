@@ -15,6 +15,7 @@ from heldout.splitting.folds import attach_keys, find_fold_violation
 from heldout.testing.case import Case, copy_by_pickling, hash_state, require, require_unchanged
 
 _REPLICATE_COUNT = 256
+_MIN_COUNT_VARIANCE, _MAX_COUNT_VARIANCE = 0.8, 1.25
 
 
 def select_splitter_checks(case: Case) -> Iterator[Callable[[Case], None]]:
@@ -24,7 +25,7 @@ def select_splitter_checks(case: Case) -> Iterator[Callable[[Case], None]]:
 
 
 def select_resampler_checks(case: Case) -> Iterator[Callable[[Case], None]]:
-    yield from (check_draw_determinism, check_mean_counts)
+    yield from (check_draw_determinism, check_mean_counts, check_count_variance)
     if case.original.takes_clusters:
         yield check_cluster_draws
 
@@ -87,6 +88,16 @@ def check_mean_counts(case: Case) -> None:
         ).all(),
         "draw() must return the count of each row, with mean 1 over replicates. Convert row "
         "indices to counts with np.bincount.",
+    )
+
+
+def check_count_variance(case: Case) -> None:
+    variance = _draw_replicates(case, case.sample).var(axis=0, ddof=1).mean()
+    require(
+        _MIN_COUNT_VARIANCE <= variance <= _MAX_COUNT_VARIANCE,
+        f"The counts of independent rows have variance {variance:.3g}, so intervals would have "
+        f"{variance**0.5:.2g} times the correct width. draw() must return counts with variance "
+        "about 1.",
     )
 
 

@@ -16,7 +16,7 @@ from heldout.arrays import Array
 from heldout.contracts.learner import Learner
 from heldout.contracts.plugin import LabelledPlugin
 from heldout.data.sample import Sample
-from heldout.errors import describe_error
+from heldout.errors import PluginError, describe_error
 from heldout.execution.checkpoints import ReplicateCache
 from heldout.execution.context import RunContext
 from heldout.execution.replicates import Replicates
@@ -181,6 +181,16 @@ def _restore_cached(cache: ReplicateCache, total: Refits) -> list[int]:
     return np.flatnonzero(missing).tolist()
 
 
+def _check_fractional_counts(learner: Learner, resample: Sample, replicates: Replicates) -> None:
+    has_added_weights = resample.weights is not None and replicates.sample.weights is None
+    if has_added_weights and not learner.takes_weights:
+        raise PluginError(
+            f"The resampler {replicates.resampler.label!r} drew fractional counts, which a refit "
+            f"receives as sampling weights, but the learner {learner.name!r} has "
+            "takes_weights=False. Use a resampler with integer counts, or another learner."
+        )
+
+
 def _refit_block(
     learner: Learner, statistic: RefitStatistic, block: range, seed: int, replicates: Replicates
 ) -> Refits:
@@ -194,6 +204,7 @@ def _refit_block(
         for index, resample in resamples.items():
             if len(resample) and np.ptp(resample.y) and statistic.is_defined(resample):
                 with refits.record_errors():
+                    _check_fractional_counts(learner, resample, replicates)
                     training = reduce_imputations(statistic.select_training_rows(resample))
                     models[index] = train(learner, training, seed)
         for index, model in models.items():

@@ -149,6 +149,7 @@ class FaultyResampler(heldout.Resampler):
         return {
             "indices": lambda rng, count: rng.integers(row_count, size=(count, row_count)),
             "stateful": lambda rng, count: shared_rng.poisson(1, (count, row_count)),
+            "variance": lambda rng, count: rng.gamma(0.25, 4, (count, row_count)),
             "rows": lambda rng, count: rng.poisson(1, (count, row_count)),
         }[self.fault]
 
@@ -204,6 +205,7 @@ def test_plugins_without_faults_pass(plugin):
         (FaultySplitter("rows"), "Split `sample.units`"),
         (FaultySplitter("unseeded"), "every random number from `rng`"),
         (FaultyResampler("indices"), "np.bincount"),
+        (FaultyResampler("variance"), "2 times the correct width"),
         (FaultyResampler("stateful"), "more than its `rng`"),
         (FaultyResampler("rows"), "counts differ within a cluster"),
         (FaultyEstimand("scalar"), "must take two arrays"),

@@ -7,7 +7,7 @@ from typing import Any
 from heldout.analyses.context import AnalysisContext
 from heldout.analyses.contract import Analysis
 from heldout.analyses.diagnostics.blocks import build_finding_list, build_four_tables
-from heldout.analyses.diagnostics.findings import describe_intervals
+from heldout.analyses.diagnostics.findings import describe_excluded_ideal, describe_intervals
 from heldout.analyses.diagnostics.tables import build_report_tables, diagnose_learners
 from heldout.analyses.output import (
     AnalysisOutput,
@@ -108,8 +108,9 @@ def build_learner_reports(evaluation: Evaluation, output: AnalysisOutput) -> Map
         ]
         if scope := get_prediction_scope(output.settings):
             diagnostics.notes.insert(0, Note("scoring", "caveat", describe_scope(scope)))
-        scores = metrics[metrics["learner"] == label]
-        diagnostics.claims += describe_intervals(scores, evaluator.metrics)
+        else:  # a development study's `metrics` are corrected, unlike these predictions
+            scores = metrics[metrics["learner"] == label]
+            diagnostics.claims += describe_intervals(scores, evaluator.metrics)
         tables = build_report_tables({evaluator.outcome: diagnostics})
         reports[label] = complete_tables(tables, REPORT_COLUMNS)
     return reports
@@ -139,9 +140,24 @@ def _attach_metrics(view: ResultView) -> dict[str, Tables]:
     }
 
 
+def _describe_corrected_scores(view: ResultView) -> Iterator[str]:
+    """Yield a finding for each learner with a corrected score whose interval excludes its ideal."""
+    for label, scores in view.tables["metrics"].groupby("learner", sort=False):
+        texts = []
+        for metric in view.study["metrics"]:
+            ideal, title = metric["declares"]["better"], metric["label"]
+            if isinstance(ideal, float) and metric["declares"]["headline"]:
+                rows = scores[scores["metric"] == title]
+                texts += [text for _, text in describe_excluded_ideal(rows, title, ideal)]
+        if texts:
+            yield f"{label} (corrected for optimism): {' '.join(texts)}"
+
+
 def _describe_calibration(view: ResultView) -> Iterator[str]:
     unflagged, imprecision, scope = [], dict[str, None](), get_prediction_scope(view.study)
     suffix = f" ({scope} predictions, not the corrected scores)" if scope else ""
+    if scope:
+        yield from _describe_corrected_scores(view)
     for label, tables in view.reports.items():
         table = tables["findings"]
         findings = table.loc[table["kind"].isin(["miscalibration", "possible"]), "finding"]

@@ -90,18 +90,26 @@ def describe_intervals(
     """Yield a claim for each headline calibration metric whose interval excludes its ideal."""
     for metric in metrics:
         if isinstance(ideal := metric.plugin.better, float) and metric.plugin.headline:
-            for row in table[table["metric"] == metric.label].to_dict("records"):
-                if row["lower"] > ideal or row["upper"] < ideal:
-                    horizon = f" at {row['horizon']:g}" if "horizon" in row else ""
-                    estimate, lower, upper = (
-                        _format_distinct(row[key], ideal, 3)
-                        for key in ("estimate", "lower", "upper")
-                    )
-                    text = (
-                        f"{get_display_name(metric)}{horizon} is {estimate}, and its "
-                        f"95% interval ({lower} to {upper}) excludes {ideal:g}."
-                    )
-                    yield Claim(metric.label + horizon, text, np.nan, is_overall=True, table_p=0)
+            rows = table[table["metric"] == metric.label]
+            for horizon, text in describe_excluded_ideal(rows, get_display_name(metric), ideal):
+                yield Claim(metric.label + horizon, text, np.nan, is_overall=True, table_p=0)
+
+
+def describe_excluded_ideal(
+    rows: pd.DataFrame, title: str, ideal: float
+) -> Iterator[tuple[str, str]]:
+    """Yield the horizon's suffix and a sentence for each row whose interval excludes `ideal`."""
+    for row in rows.to_dict("records"):
+        if row["lower"] > ideal or row["upper"] < ideal:
+            horizon = f" at {row['horizon']:g}" if "horizon" in row else ""
+            estimate, lower, upper = (
+                _format_distinct(row[key], ideal, 3) for key in ("estimate", "lower", "upper")
+            )
+            text = (
+                f"{title}{horizon} is {estimate}, and its 95% interval ({lower} to {upper}) "
+                f"excludes {ideal:g}."
+            )
+            yield horizon, text
 
 
 def select_findings(

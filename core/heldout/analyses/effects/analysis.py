@@ -37,6 +37,7 @@ _TITLES = {
     "sd_exposed": "SD if exposed",
     "sd_difference": "SD of difference",
 }
+_MIN_REPORTED_IMPUTED = 0.05
 _EFFECTS_CAPTION = (
     "Effects by model and estimator, with 95% intervals. The dashed line is no effect."
 )
@@ -95,6 +96,7 @@ class Effects(Analysis):
                 *sentences.describe_poor_overlap(view),
                 *sentences.describe_poor_balance(view),
                 *sentences.describe_omitted_covariates(view.study),
+                *sentences.describe_imputations(view.study, _MIN_REPORTED_IMPUTED),
             ],
             findings=chain.from_iterable(map(sentences.describe_effects, view.split_by_horizon())),
             blocks=build_blocks(view),

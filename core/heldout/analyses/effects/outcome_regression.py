@@ -259,6 +259,7 @@ class OutcomeRegression:
                     s.stage: s.rows for s in cohort.flow if s.kind == "excluded" and s.rows
                 },
             },
+            "effect_imputations": self._describe_imputations(),
             "adjust": self._list_adjusted(),
             "omitted_covariates": [
                 {"learner": label, "covariates": names}
@@ -270,6 +271,13 @@ class OutcomeRegression:
             "propensity_learner": describe_plugin(problem.propensity_learner),
             "refit_resampler": describe_plugin(replicates.resampler if replicates else None),
         }
+
+    def _describe_imputations(self) -> dict[str, Any] | None:
+        """Return the number of imputations, and the imputed rows of the exposure and covariates."""
+        x = self.cohort.sample.x
+        counts = zip(x.names, np.isnan(x.values).sum(axis=0).tolist(), strict=True)
+        row_counts = {name: count for name, count in counts if count}
+        return {"count": self.problem.imputation_count, "rows": row_counts} if row_counts else None
 
     def _find_omitted_covariates(self) -> dict[str | None, list[str]]:
         """Return the covariates that each model lacks, by label. None is the propensity model."""

@@ -176,6 +176,22 @@ def describe_omitted_covariates(study: Mapping[str, Any]) -> Iterator[str]:
         yield f"The {model} does not adjust the effect for {names}, which its terms omit."
 
 
+def describe_imputations(study: Mapping[str, Any], min_proportion: float = 0) -> Iterator[str]:
+    """Yield the imputed exposure and covariates, if one exceeds `min_proportion` of the rows."""
+    if not (imputations := study.get("effect_imputations")):
+        return
+    counts, total = imputations["rows"], study["effect_rows"]["count"]
+    if max(counts.values()) > min_proportion * total:
+        items = (
+            f"{name} in {format_count(counts[name])} ({counts[name] / total:.1%})"
+            for name in sorted(counts, key=lambda name: -counts[name])
+        )
+        yield (
+            f"For the effect, missing values were imputed {imputations['count']:,} times, assuming "
+            f"that they are missing at random: {format_list(items, max_count=40)}."
+        )
+
+
 def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
     *others, last = (ESTIMATORS[name].description for name in study["estimators"])
     estimators = " and by ".join([", by ".join(others), last] if others else [last])
@@ -191,6 +207,7 @@ def describe_methods(study: Mapping[str, Any]) -> Iterator[str]:
     )
     level = None if study["exposed"] is None else str(study["exposed"])
     yield f"It describes {describe_population(study, level)}."
+    yield from describe_imputations(study)
     yield from describe_omitted_covariates(study)
     if censoring := study.get("effect_censoring"):
         yield f"Its censoring weights came from {describe_censoring(censoring)}."

@@ -16,6 +16,7 @@ from heldout.analyses.missing_values.tables import (
 )
 from heldout.analyses.output import AnalysisOutput
 from heldout.analyses.run import Run
+from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.arrays import Array
 from heldout.data.features import Features
@@ -138,7 +139,7 @@ def _describe_question(study: Mapping[str, Any]) -> str:
 
 def _describe_single_imputer(study: Mapping[str, Any]) -> Iterator[str]:
     if is_multiple(imputer := study["imputer"]):
-        yield "No predictor was missing, so nothing was imputed."
+        yield "No predictor was missing, so none was imputed."
     elif imputer is not None:
         name = str(split_imputer(imputer)[0])
         text = _SINGLE_METHODS.get(name, f"filled by {name}, fitted to the training rows")
@@ -155,6 +156,8 @@ def _describe_multiple_imputation(study: Mapping[str, Any]) -> Iterator[str]:
         )
         if study.get("is_split", "splitter" in study):
             yield "Held-out rows were imputed apart from the training rows."
+        elif get_prediction_scope(study):
+            yield "The imputations that were scored were drawn independently of those for fitting."
     else:
         yield f"The table had been imputed {count:,} times. Imputed outcomes were not scored."
     yield "Estimates were pooled by Rubin's rules, with Barnard and Rubin's degrees of freedom."

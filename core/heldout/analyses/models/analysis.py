@@ -146,7 +146,8 @@ def _describe_methods(view: ResultView) -> Iterator[str]:
     elif study["splitter"] is None:
         yield "They were fitted to the first table and validated on a second."
     else:
-        yield f"The validation design was: {format_plugin(study['splitter'])}."
+        stratification = ", stratified by outcome" * study.get("is_stratified", False)
+        yield f"The validation design was: {format_plugin(study['splitter'])}{stratification}."
     yield "Scaling, knots and tuning were learned from training rows only."
     if view.outcome.has_classes:
         yield "heldout applied no correction for class imbalance."

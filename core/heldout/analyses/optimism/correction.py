@@ -158,6 +158,9 @@ class _Rule:
             score.note = apparent.note or "resampling does not suit it"
             return score
         estimates = self._list_estimates(apparent.estimate, measured := next(values))
+        if not self.is_harrell and self.share == 0:
+            score.note = "it is corrected out of bag, but `optimism_resampler` leaves no row out"
+            return score
         # No refit changes a quantity such as the event rate, so it has no optimism.
         on_all_rows = measured[1][np.isfinite(measured[1])]
         is_constant = len(on_all_rows) > 1 and np.allclose(on_all_rows, apparent.estimate, 1e-12, 0)

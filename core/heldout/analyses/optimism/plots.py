@@ -15,7 +15,7 @@ def plot_corrected_calibration(view: ResultView) -> Figure:
     for panel, (learner, _), rows in panels:
         x, colour = rows["predicted"], canvas.get_colour(learner, view.learners)
         panel.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.15, lw=0)
-        panel.plot(x, rows["apparent"], color=colour, linestyle=":")
+        panel.plot(x, rows["apparent"], color=colour, linestyle="-.")
         panel.plot(x, rows["corrected"], color=colour)
         low, high = (
             min(panel.get_xlim() + panel.get_ylim()),
@@ -23,8 +23,12 @@ def plot_corrected_calibration(view: ResultView) -> Figure:
         )
         panel.set(xlim=(low, high), ylim=(low, high))
         canvas.draw_reference_line(panel)
-    styles = {"Corrected": "-", "Apparent": ":"}
-    canvas.add_legend(figure, {k: {"color": "black", "linestyle": v} for k, v in styles.items()})
+    styles = {
+        "Corrected": ("black", "-"),
+        "Apparent": ("black", "-."),
+        "Ideal": (canvas.GREY, "--"),
+    }
+    canvas.add_legend(figure, {k: {"color": c, "linestyle": s} for k, (c, s) in styles.items()})
     noun = "risk" if view.outcome.has_classes else "mean"
     canvas.set_axis_labels(figure, f"Predicted {noun}", f"Observed {noun}")
     return figure

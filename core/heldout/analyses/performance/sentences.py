@@ -46,6 +46,11 @@ def describe_methods(view: ResultView) -> Iterator[str]:
         limits = ", with t limits on the degrees of freedom of the design" * view.study["clustered"]
         resamples = format_resampler(resampler)
         yield f"The 95% intervals are based on {resamples} of the test rows{limits}."
+        if view.study.get("is_stratified") and resampler["name"] == "bootstrap":
+            yield (
+                "Because the split was stratified, each resample was drawn partly within outcome "
+                "classes, so that their proportions vary as in a sample of all the analysed rows."
+            )
         if len(view.learners) > 1:
             yield (
                 "One set of resamples served every model, so differences are paired; their "

@@ -44,8 +44,8 @@ def _build_contrast_blocks(view: heldout.ResultView) -> Iterator[Any]:
         return
     yield (
         "The final model's contrast between the quartiles of each number (the extremes, if it has "
-        "few values), or between each level and the first. Other predictors are at their median "
-        "or most frequent level."
+        "few values or equal quartiles), or between each level and the first. Other predictors "
+        "are at their median or most frequent level."
     )
     for (learner, measure), part in table.groupby(["learner", "measure"], sort=False):
         rows = part.dropna(axis="columns", how="all").head(_MAX_CONTRAST_COUNT)

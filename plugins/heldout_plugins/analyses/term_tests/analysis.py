@@ -24,6 +24,7 @@ from heldout_plugins.analyses.term_tests import proportionality, wald
 _GLOBAL = "(global)"
 _LEVEL = 0.05
 _MAX_PLOTTED_PREDICTORS = 25
+_MAX_DISPLAYED_DF = 10_000
 _FULL_MODEL_NOTE = "of the full model, before selection or shrinkage"
 _CAPTION = (
     "Each predictor's Wald chi-square minus its degrees of freedom, in the model fitted to all the "
@@ -68,6 +69,9 @@ class TermTests(heldout.Analysis):
         blocks.append(_TABLE_TEXT)
         for (learner, cause), rows in table.groupby(["learner", "cause"], sort=False):
             shown = rows.drop(columns=["learner", "cause", "note"]).dropna(axis=1, how="all")
+            shown["test"] = shown["test"].str.replace("_", " ")
+            if "denominator_df" in shown:
+                shown["denominator_df"] = shown["denominator_df"].map(_format_denominator_df)
             grid, notes = reporting.build_grid(shown, view.titles, 2), _build_footnotes(rows)
             blocks.append(reporting.Details(label_model(learner, cause), [grid, *notes]))
         overall = table[table["test"] == "overall"].dropna(subset="statistic")
@@ -158,6 +162,13 @@ def _impute_tables(
     model = heldout.train(_TableCollector(), sample, fitted.seed).model
     assert isinstance(model, _Carrier)
     return model.tables
+
+
+def _format_denominator_df(df: float) -> str:
+    """Rubin's rules give millions of degrees of freedom if almost no information is missing."""
+    if df > _MAX_DISPLAYED_DF:
+        return f"> {_MAX_DISPLAYED_DF:,}"
+    return reporting.format_estimate(df, np.nan, np.nan)
 
 
 def _build_footnotes(rows: pd.DataFrame) -> Iterator[reporting.Bullets]:
