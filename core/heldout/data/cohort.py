@@ -70,7 +70,8 @@ class FlowStage:
     def from_outcomes(
         cls, stage: str, y: Array, outcome: OutcomeEncoding[Sample], kind: FlowKind
     ) -> Self:
-        return cls(stage, len(y), outcome.count_events(y), kind)
+        is_unknown = len(y) > 0 and np.isnan(y).all()
+        return cls(stage, len(y), np.nan if is_unknown else outcome.count_events(y), kind)
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -131,3 +131,14 @@ def test_term_tests_show_titles_and_bounded_degrees_of_freedom():
     section = TermTests.present(attrs.evolve(view, tables={"term_tests": table}))
     (details,) = (block for block in section.blocks if isinstance(block, Details))
     assert {"proportional hazards", "> 10,000"} <= set(details.blocks[0].rows[0])
+
+
+def test_out_of_bag_correction_needs_rows_left_out():
+    with pytest.raises(heldout.SettingsError, match="resampler 'bb' leaves no row out"):
+        run_study(learners="forest", optimism_resampler=BayesianBootstrap())
+
+
+def test_events_of_rows_without_an_outcome_are_unknown():
+    flow = run_study(remove_values("y", 30)).flow.set_index("stage")
+    assert np.isnan(flow.events["missing outcome"])
+    assert flow.events["analysed"] == DATA.y[30:].sum()

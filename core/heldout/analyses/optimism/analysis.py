@@ -16,7 +16,7 @@ from heldout.analyses.refits import RefitPlan
 from heldout.analyses.scopes import get_prediction_scope
 from heldout.analyses.view import ResultView
 from heldout.contracts.outcome_type import View
-from heldout.errors import format_list
+from heldout.errors import SettingsError, format_list
 from heldout.execution.tasks import limit_threads
 from heldout.imputation.multiple import complete_groups, impute_cohort, impute_sample, list_tables
 from heldout.messages import join_notes
@@ -77,7 +77,20 @@ class Optimism(Analysis):
 
     def validate(self, context: AnalysisContext) -> None:
         context.compute_once(self._create_evaluator)
-        context._run.bind_refit_resampler()
+        replicates = context._run.bind_refit_resampler()
+        labels = [
+            repr(learner.label)
+            for learner in context._run.learners
+            if not (learner.plugin.is_regression or learner.plugin.is_fixed)
+        ]
+        draws = (replicates.draw(range(index, index + 1)) for index in range(len(replicates)))
+        if labels and all(counts.all() for counts in draws):
+            raise SettingsError(
+                f"The optimism of {format_list(labels)} is corrected out of bag, but the resampler "
+                f"{replicates.resampler.label!r} leaves no row out. Set `optimism_resampler` to "
+                "'bootstrap'. A learner that is a regression with few parameters can instead "
+                "declare is_regression = True, for Harrell's correction."
+            )
 
     def plan_refits(self, context: AnalysisContext, learner: str) -> RefitPlan:
         measure = context.compute_once(self._score_final_model, learner).build_measure()
