@@ -207,6 +207,14 @@ def test_note_of_some_folds_counts_them_and_is_shown_once(tmp_path):
     assert read_page(result, tmp_path).count("in 1 of 3 folds") == 1
 
 
+def test_methods_describe_clustered_limits(tmp_path):
+    settings = {"metrics": "brier", "resampler": make_bootstrap(50)}
+    result = evaluate(simulate_cohort(), cluster="site", by="site", **settings)
+    page = read_page(result, tmp_path)
+    assert "corrected for the skewness of the clusters' totals" in page
+    assert "The intervals for each site are from resamples within it." in page
+
+
 def test_methods_omit_a_group_that_is_no_predictor(tmp_path):
     learners = ["logistic", {"name": "mixed", "group": "site"}]
     page = read_page(run_study(predictors=["age"], learners=learners), tmp_path)

@@ -51,6 +51,12 @@ def describe_methods(view: ResultView) -> Iterator[str]:
                 "Because the split was stratified, each resample was drawn partly within outcome "
                 "classes, so that their proportions vary as in a sample of all the analysed rows."
             )
+        if view.study["clustered"]:
+            yield (
+                "For a mean, such as the Brier score, and its differences between models, the "
+                "limits are corrected for the skewness of the clusters' totals, and so can be "
+                "asymmetric. A proportion, or the AUC, has score limits."
+            )
         if len(view.learners) > 1:
             yield (
                 "One set of resamples served every model, so differences are paired; their "
