@@ -119,9 +119,9 @@ def _fit_passes(
     partition = Partition(sample, sample, folds)
     results = cross_fit_in_workers(jobs, partition, context.learner_seed, context.worker_count)
     outputs, notes = [], []
-    is_known = f"whether {sample.outcome.name} is known"
+    response_title = f"whether {sample.outcome.name} is known"
     subjects = [
-        f"{stage}, whose outcome is {is_known if index else exposure.name}"
+        f"{stage}, whose outcome is {response_title if index else exposure.name}"
         for index, stage in enumerate(stages)
     ]
     for subject, result in zip(subjects, results, strict=True):

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Final
 
 import numpy as np
@@ -72,7 +71,7 @@ def build_centile_table(
     if rows.distribution is None or not covariates:
         return {}
     # Ranks of the medians keep a few extreme predictions from selecting the axis and the panels.
-    ranks = pd.Series(rows.distribution.take(indices).point).rank().to_numpy()
+    ranks = np.asarray(pd.Series(rows.distribution.take(indices).point).rank(), np.float64)
     name = min(covariates, key=lambda name: _compute_misfit(covariates[name][indices], ranks))
     panels = _list_panels(x, groups, indices, ranks)
     tables = [
@@ -153,10 +152,13 @@ def _select_scale(x: Array, curves: Array, others: Array) -> tuple[_Transform, _
     """
     values, counts = np.unique(curves, return_counts=True)
     scores = scipy.special.ndtri((counts.cumsum() - counts / 2) / curves.size)
-    to_scores = partial(np.interp, xp=values, fp=scores)
+
+    def to_scores(outcomes: Array) -> Array:
+        return np.interp(outcomes, values, scores)
+
     scales: list[tuple[_Transform, _Transform]] = [
         (np.asarray, np.asarray),
-        (to_scores, partial(np.interp, xp=scores, fp=values)),
+        (to_scores, lambda z: np.interp(z, scores, values)),
     ]
     if values[0] >= 0 and values[-1] > 0:
         start = float(values[values > 0][0])
