@@ -31,7 +31,7 @@ def fit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     TRAIN.to_csv("train.csv", index=False)
     (tmp_path / "study.toml").write_text(STUDY)
-    assert "fitted to 200 rows" in invoke_cli("fit study.toml --learner spline").output
+    assert "fitted to all 200 rows" in invoke_cli("fit study.toml --learner spline").output
     learner = {"name": "logistic", "formula": "rcs(age, 3) + site"}
     fit = heldout.fit(learner, TRAIN, outcome="y", predictors=["age", "site"], imputer="median")
     return attrs.evolve(fit, uncertainty="conditional")

@@ -124,7 +124,8 @@ class _LeastSquares:
         return cls(design, weights, inverse, residuals, variance)
 
     def compute_leverage(self) -> Array:
-        return self.weights * compute_row_products(self.design, self.inverse, self.design)
+        """Return that of one copy of each row, so that counts act as repeated rows."""
+        return compute_row_products(self.design, self.inverse, self.design)
 
     def compute_p_values[T](self, terms: Mapping[T, Array]) -> dict[T, float]:
         """Return the p-value for adding each term: all its columns, or the first, with Bonferroni.

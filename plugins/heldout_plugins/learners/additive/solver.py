@@ -151,8 +151,8 @@ class Solver:
     def _expand_reml_term(self) -> tuple[Array, Array]:
         """Return its slopes at 0 and negative curvatures, each of shape (parameters, rows)."""
         slopes = np.outer(_REML_SLOPES[: len(self._blocks)], self._leverage)
-        # The expected score of the shape vanishes with the residual, as the leverage nears 1.
-        slopes[2:] *= np.maximum(1 - self._leverage, 0)
+        # The expected score of the shape vanishes with the residual, as a copy's leverage nears 1.
+        slopes[2:] *= np.maximum(1 - self._leverage / np.maximum(self._weights, 1e-300), 0)
         return slopes, np.outer(_REML_CURVATURES[: len(self._blocks)], self._leverage)
 
     def _update_design_effects(
