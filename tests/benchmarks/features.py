@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from tests.benchmarks.feature_cases import API_CASES, COMMAND_CASES, simulate_data
 from tests.benchmarks.harness import convert_to_gigabytes, measure_seconds
 
-SIZES = [(500, 12), (5000, 12), (50_000, 12), (1000, 200)]
+SIZES = [(5000, 12), (50_000, 12), (1000, 200)]
 CASES = API_CASES | COMMAND_CASES
 
 

@@ -23,6 +23,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 
 import heldout
 from heldout.analyses.diagnostics.blocks import _TITLES
+from heldout.analyses.groups.blocks import _list_metric_sets
 from heldout.reporting.blocks import Bullets, Grid, Heading
 from heldout.reporting.canvas import get_colour
 from heldout.reporting.titles import Titles
@@ -411,6 +412,31 @@ def check_counts(scope, row_count, values):
 )
 def check_repeats(scope, count):
     assert int(count) == len(scope.case.list_repeats())
+
+
+def get_shown_contrasts(case):
+    view = case.result._view
+    names = [name for labels in _list_metric_sets(view) for name in labels]
+    return view.select_metrics("group_contrasts", names).dropna(subset="p_adjusted")
+
+
+@register_sentence(
+    r"Scores were compared by [\w, ]+: adjusted p < 0.05 in {count} of {total} contrasts"
+)
+def check_contrast_count(scope, count, total):
+    p_values = get_shown_contrasts(scope.case)["p_adjusted"]
+    assert (int(count), int(total)) == ((p_values < 0.05).sum(), len(p_values))
+
+
+@register_sentence(
+    r"The smallest p \([^)]+\) is for .+: (?P<difference>[-+][\d.e-]+) "
+    r"in (?P<groups>.+ against \w+)"
+)
+def check_smallest_contrast(scope, difference, groups):
+    contrasts = get_shown_contrasts(scope.case)
+    row = contrasts.iloc[contrasts["p_adjusted"].argmin()]
+    assert float(difference) == pytest.approx(row["estimate"], rel=0.005)
+    assert groups == f"{row['by']} {row['group']} against {row['reference']}"
 
 
 @register_sentence("The event is {name} = {value}")
