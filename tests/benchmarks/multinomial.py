@@ -1,8 +1,8 @@
 """A multinomial `logistic` fit of 50 classes, against scikit-learn's L-BFGS.
 
-Both sides start from one frame and use one core. scikit-learn gets the loosest tolerance at which
-its mean log loss comes within `LOSS_TOLERANCE` of heldout's. With 30 predictors, heldout's time
-includes the covariance of the coefficients. A ratio above 1 means that heldout is faster.
+Both sides start from one frame and use one core. scikit-learn stops at its default tolerance, short
+of the maximum, so its excess log loss is printed. With 30 predictors, heldout's time includes the
+covariance of the coefficients. A ratio above 1 means that heldout is faster.
 
 Peak memory is that of a process that fits, tabulates the coefficients, predicts and saves.
 
@@ -23,7 +23,7 @@ import heldout
 from tests.benchmarks.harness import measure_process, measure_seconds
 
 ROW_COUNT, CLASS_COUNT, PREDICTOR_COUNTS = 20_000, 50, (30, 300)
-LOSS_TOLERANCE, PREDICTED_ROW_COUNT = 1e-6, 2000
+PREDICTED_ROW_COUNT = 2000
 
 
 def simulate_classes(predictor_count):
@@ -43,14 +43,11 @@ def fit_heldout(frame, predictors):
     )
 
 
-def time_peer(frame, predictors, max_loss):
-    """Return the seconds of the first fit, at ever tighter tolerances, that reaches `max_loss`."""
-    for tolerance in (1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
-        model = LogisticRegression(alpha=0, tol=tolerance, max_iter=1000)
-        seconds = measure_seconds(partial(model.fit, frame[predictors], frame.y))
-        if log_loss(frame.y, model.predict_proba(frame[predictors])) < max_loss:
-            return seconds
-    raise AssertionError(f"scikit-learn did not reach {max_loss=}")
+def measure_peer(frame, predictors):
+    """Return scikit-learn's seconds, and its mean log loss."""
+    model = LogisticRegression(alpha=0, max_iter=1000)
+    seconds = measure_seconds(partial(model.fit, frame[predictors], frame.y))
+    return seconds, log_loss(frame.y, model.predict_proba(frame[predictors]))
 
 
 def run_workflow(predictor_count):
@@ -69,12 +66,12 @@ def main():
         frame, predictors = simulate_classes(predictor_count)
         loss = log_loss(frame.y, fit_heldout(frame, predictors).predict(frame, "conditional").mean)
         with threadpool_limits(1):
-            peer_seconds = time_peer(frame, predictors, loss + LOSS_TOLERANCE)
+            peer_seconds, peer_loss = measure_peer(frame, predictors)
             seconds = measure_seconds(partial(fit_heldout, frame, predictors))
         print(
             f"multinomial, {ROW_COUNT:,} x {predictor_count}, {CLASS_COUNT} classes: scikit-learn "
             f"{peer_seconds:.2f} s, heldout {seconds:.2f} s, {peer_seconds / seconds:.2f}x; "
-            f"peak memory {peak_gb:.2f} GB"
+            f"its excess loss {peer_loss - loss:.1e}; peak memory {peak_gb:.2f} GB"
         )
 
 

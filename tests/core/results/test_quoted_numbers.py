@@ -24,6 +24,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 import heldout
 from heldout.analyses.diagnostics.blocks import _TITLES
 from heldout.analyses.groups.blocks import _list_metric_sets
+from heldout.analyses.relabelling import relabel_view
 from heldout.reporting.blocks import Bullets, Grid, Heading
 from heldout.reporting.canvas import get_colour
 from heldout.reporting.titles import Titles
@@ -415,7 +416,7 @@ def check_repeats(scope, count):
 
 
 def get_shown_contrasts(case):
-    view = case.result._view
+    view = relabel_view(case.result._view, include_learners=False)
     names = [name for labels in _list_metric_sets(view) for name in labels]
     return view.select_metrics("group_contrasts", names).dropna(subset="p_adjusted")
 
